@@ -1,0 +1,1 @@
+//! Collective algorithms as checkable plans, over MPI and threads.

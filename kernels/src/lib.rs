@@ -1,0 +1,1 @@
+//! CPU and CUDA kernels for training, behind one device trait.

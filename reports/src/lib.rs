@@ -1,0 +1,1 @@
+//! Statistics, the HDF5 results store, comparison and reports.

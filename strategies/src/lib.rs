@@ -1,0 +1,1 @@
+//! Models, data and the engine behind distributed training strategies.
