@@ -1,0 +1,37 @@
+//! The names that statistics and reports give a meaning to. Any other name is carried along as is.
+
+/// Case key: the number of ranks.
+pub const RANKS: &str = "ranks";
+/// Case key: the size of a message.
+pub const BYTES: &str = "bytes";
+
+/// Metric: seconds per operation or step.
+pub const TIME: &str = "time";
+/// Metric: payload per operation or step, summed over ranks.
+pub const BYTES_SENT: &str = "bytes_sent";
+/// Metric: the training loss, as a curve.
+pub const LOSS: &str = "loss";
+/// Metric: seconds of training until the target loss or accuracy.
+pub const TIME_TO_TARGET: &str = "time_to_target";
+/// Metric: steps of training until the target loss or accuracy.
+pub const STEPS_TO_TARGET: &str = "steps_to_target";
+/// Metrics: the seconds of a step that go to each activity, with no overlap between them.
+pub const TIME_SPLIT: [&str; 4] = [
+    "compute_time",
+    "communication_time",
+    "wait_time",
+    "input_time",
+];
+/// Derived metric: the baseline's time over the case's.
+pub const SPEEDUP: &str = "speedup";
+/// Derived metric: the speedup of a scaling study over its ideal.
+pub const EFFICIENCY: &str = "efficiency";
+
+/// Provenance: the processor's model. Times compare only between equal models.
+pub const CPU: &str = "cpu";
+/// Provenance: the model of the GPU in use. Times compare only between equal models.
+pub const GPU: &str = "gpu";
+/// Provenance: the commit that was measured.
+pub const COMMIT: &str = "commit";
+/// Provenance: when the run or launch began, in RFC 3339 and UTC.
+pub const STARTED: &str = "started";
