@@ -1,1 +1,57 @@
-//! CPU and CUDA kernels for training, behind one device trait.
+//! CPU and CUDA kernels for training, behind one [`Device`] trait.
+//!
+//! Memory is typed at run time: a [`Buffer`] or an [`Arena`] owns it, and
+//! kernels borrow it as a [`Span`] or a [`SpanMut`]. Kernels write into the
+//! caller's memory. Matrices are row-major, images are NHWC, dense weights are
+//! `[out, in]` and filters are `[out, height, width, in]`.
+//!
+//! ```no_run
+//! use dmlbench_kernels::{DeviceOptions, Gemm, open};
+//!
+//! let mut device = open(&DeviceOptions::default())?;
+//! let a = device.upload([1.0f32, 2.0].as_slice().into())?;
+//! let mut c = device.upload([0.0f32].as_slice().into())?;
+//! device.gemm(&Gemm::new(1, 1, 2), a.span(), a.span(), c.span_mut())?;
+//! device.synchronize()?;
+//! assert_eq!(c.span().to_vec::<f32>()?, [5.0]);
+//! # Ok::<(), dmlbench_kernels::Error>(())
+//! ```
+
+#[allow(dead_code)]
+mod check;
+mod cpu {
+    use crate::{Device, DeviceOptions, Error, Reduction, Result, Span, SpanMut};
+    pub(crate) fn open(_: &DeviceOptions) -> Result<Box<dyn Device>> {
+        Err(Error::Unsupported("no CPU device".into()))
+    }
+    pub(crate) fn copy(source: Span, target: SpanMut) -> Result<()> {
+        target.into_bytes()?.copy_from_slice(source.as_bytes()?);
+        Ok(())
+    }
+    pub(crate) fn reduce(_: Reduction, _: &[Span], _: SpanMut) -> Result<()> {
+        Err(Error::Unsupported("no CPU reduction".into()))
+    }
+}
+#[path = "no_cuda.rs"]
+mod cuda;
+mod device;
+mod error;
+mod layer;
+mod memory;
+mod ops;
+mod options;
+mod sync;
+mod transfer;
+
+pub use device::{Body, Choices, Device};
+pub use error::{Error, Result};
+pub use half::{bf16, f16};
+pub use layer::{Activation, Conv, Image, Layer, Pool};
+pub use memory::{ALIGNMENT, Arena, Buffer, DType, Element, Lease, Place, Span, SpanMut};
+pub use ops::{
+    BackwardInput, BackwardWeights, CrossEntropy, Forward, Gather, Gemm, ReduceOp, Reduction, Sgd,
+    Update,
+};
+pub use options::{DeviceInfo, DeviceKind, DeviceOptions, Precision, open};
+pub use sync::{Mark, Replay};
+pub use transfer::{copy, reduce};
