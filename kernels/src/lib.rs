@@ -5,7 +5,7 @@
 //! caller's memory. Matrices are row-major, images are NHWC, dense weights are
 //! `[out, in]` and filters are `[out, height, width, in]`.
 //!
-//! ```no_run
+//! ```
 //! use dmlbench_kernels::{DeviceOptions, Gemm, open};
 //!
 //! let mut device = open(&DeviceOptions::default())?;
@@ -17,21 +17,8 @@
 //! # Ok::<(), dmlbench_kernels::Error>(())
 //! ```
 
-#[allow(dead_code)]
 mod check;
-mod cpu {
-    use crate::{Device, DeviceOptions, Error, Reduction, Result, Span, SpanMut};
-    pub(crate) fn open(_: &DeviceOptions) -> Result<Box<dyn Device>> {
-        Err(Error::Unsupported("no CPU device".into()))
-    }
-    pub(crate) fn copy(source: Span, target: SpanMut) -> Result<()> {
-        target.into_bytes()?.copy_from_slice(source.as_bytes()?);
-        Ok(())
-    }
-    pub(crate) fn reduce(_: Reduction, _: &[Span], _: SpanMut) -> Result<()> {
-        Err(Error::Unsupported("no CPU reduction".into()))
-    }
-}
+mod cpu;
 #[path = "no_cuda.rs"]
 mod cuda;
 mod device;
