@@ -1,0 +1,268 @@
+//! Tables of numbers with one column of labels, as programs and spreadsheets save them.
+
+use std::io::Read;
+
+use csv::{ByteRecord, Reader, ReaderBuilder};
+
+use super::error::{Fault, quoted};
+use super::files::Table;
+use super::labels::Labels;
+use super::order::Share;
+use super::samples::{Features, append};
+use super::text::{feature, number};
+
+/// The most rows of titles and headers above the first sample.
+const MAX_PREAMBLE: usize = 100;
+
+/// The separator that most lines contain. Commas come last, since they also occur in numbers.
+pub(super) fn separator(lines: &[&[u8]]) -> u8 {
+    let is_common = |separator: &u8| {
+        let has_it = |line: &&&[u8]| {
+            let mut unquoted = line.split(|&byte| byte == b'"').step_by(2);
+            unquoted.any(|part| part.contains(separator))
+        };
+        2 * lines.iter().filter(has_it).count() > lines.len()
+    };
+    [b';', b'\t', b'|']
+        .into_iter()
+        .find(is_common)
+        .unwrap_or(b',')
+}
+
+pub(super) fn read(text: &mut dyn Read, separator: u8, share: Share) -> Result<Table, Fault> {
+    let mut rows = Rows::new(text, separator);
+    let (mut values, mut labels, mut sample) = (Vec::new(), Labels::new(share), Vec::new());
+    let columns = Columns::find(&mut rows)?;
+    let mut numbers = Numbers::new(separator);
+    loop {
+        columns.check_width(&rows)?;
+        sample.clear();
+        let line = rows.line;
+        for column in (columns.first..columns.count).filter(|&column| column != columns.label) {
+            let value = numbers.parse(rows.cell(column));
+            sample.push(value.map_err(|cause| Fault::at(line, column, cause))?);
+        }
+        if labels.push(rows.cell(columns.label), line, columns.label)? {
+            append(&mut values, &sample)?;
+        }
+        if !rows.advance()? {
+            return Ok(Table {
+                features: Features::Dense(values),
+                width: sample.len(),
+                has_index_zero: false,
+                labels,
+            });
+        }
+    }
+}
+
+/// The rows that are not blank, one at a time.
+struct Rows<'a> {
+    reader: Reader<&'a mut dyn Read>,
+    record: ByteRecord,
+    line: u64,
+}
+
+impl<'a> Rows<'a> {
+    fn new(text: &'a mut dyn Read, separator: u8) -> Self {
+        let mut builder = ReaderBuilder::new();
+        builder
+            .delimiter(separator)
+            .has_headers(false)
+            .flexible(true);
+        Self {
+            reader: builder.from_reader(text),
+            record: ByteRecord::new(),
+            line: 0,
+        }
+    }
+
+    fn advance(&mut self) -> Result<bool, Fault> {
+        while self
+            .reader
+            .read_byte_record(&mut self.record)
+            .map_err(Fault::new)?
+        {
+            if self.filled() > 0 {
+                // A record's own position lies before the empty lines that precede it.
+                let inner = self.record.as_slice().iter().filter(|&&byte| byte == b'\n');
+                let line = self.reader.position().line() - inner.count() as u64;
+                self.line = line - u64::from(!self.reader.is_done());
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    fn cell(&self, column: usize) -> &[u8] {
+        let cell = self.record.get(column).unwrap_or_default().trim_ascii();
+        // After a space, the CSV parser takes quotes for text.
+        match cell {
+            [b'"', inner @ .., b'"'] => inner,
+            _ => cell,
+        }
+    }
+
+    /// The number of cells up to the last that is not empty.
+    fn filled(&self) -> usize {
+        let last = (0..self.record.len()).rfind(|&column| !self.cell(column).is_empty());
+        last.map_or(0, |last| last + 1)
+    }
+
+    fn cells(&self) -> impl Iterator<Item = &[u8]> {
+        (0..self.filled()).map(|column| self.cell(column))
+    }
+
+    /// The columns named `label`. NumPy puts a `#` before its header.
+    fn label_columns(&self) -> Vec<usize> {
+        let is_label = |cell: &[u8]| {
+            let name = cell.strip_prefix(b"#").unwrap_or(cell);
+            name.trim_ascii().eq_ignore_ascii_case(b"label")
+        };
+        let named = self.cells().enumerate().filter(|(_, cell)| is_label(cell));
+        named.map(|(column, _)| column).collect()
+    }
+
+    /// Errs towards yes: a broken first sample must be reported, not skipped as a header.
+    fn looks_like_sample(&self) -> bool {
+        let value = |cell: &[u8]| number::<f64>(&with_point(cell));
+        let values: Vec<Option<f64>> = self.cells().map(value).collect();
+        let numbers = values.iter().flatten();
+        values[0].is_some()
+            || 2 * numbers.clone().count() > values.len()
+            || numbers
+                .clone()
+                .any(|value| value.is_finite() && value.fract() != 0.0)
+    }
+}
+
+struct Columns {
+    /// 1 where the first column has no name: pandas and R number their rows there.
+    first: usize,
+    label: usize,
+    count: usize,
+    /// The line that these were taken from.
+    line: u64,
+}
+
+impl Columns {
+    /// Reads past titles and the header, and stops at the first sample.
+    fn find(rows: &mut Rows) -> Result<Self, Fault> {
+        let mut header = None;
+        for _ in 0..MAX_PREAMBLE {
+            if !rows.advance()? {
+                break;
+            }
+            match rows.label_columns()[..] {
+                [] => {}
+                [label] => {
+                    let columns = Self::of_header(rows, label).checked(rows)?;
+                    return match rows.advance()? {
+                        true => Ok(columns),
+                        false => Err(Fault::new("it has a header but no samples")),
+                    };
+                }
+                [_, second, ..] => {
+                    return Err(Fault::at(
+                        rows.line,
+                        second,
+                        "a second column named `label`",
+                    ));
+                }
+            }
+            if rows.looks_like_sample() {
+                let columns = header.filter(|header: &Self| header.count >= rows.filled().max(2));
+                return columns
+                    .map_or_else(|| Self::of_sample(rows), Ok)?
+                    .checked(rows);
+            }
+            header = Some(Self::of_header(rows, rows.filled() - 1));
+        }
+        Err(Fault::new(
+            "it has no rows of numbers; give LIBSVM, or CSV separated by commas, semicolons or tabs",
+        ))
+    }
+
+    fn of_header(rows: &Rows, label: usize) -> Self {
+        Self {
+            first: usize::from(rows.cell(0).is_empty()),
+            label,
+            count: rows.filled(),
+            line: rows.line,
+        }
+    }
+
+    fn of_sample(rows: &Rows) -> Result<Self, Fault> {
+        let counts_up = |(column, cell): (usize, &[u8])| number(cell) == Some(column);
+        if rows.filled() >= 5 && rows.cells().enumerate().all(counts_up) {
+            let cause = "0, 1, 2, ... may be a sample or the names of the columns; \
+                         give the file a header with a column named `label`";
+            return Err(Fault::on_line(rows.line, cause));
+        }
+        Ok(Self {
+            first: 0,
+            ..Self::of_header(rows, rows.filled() - 1)
+        })
+    }
+
+    fn checked(self, rows: &Rows) -> Result<Self, Fault> {
+        if self.count < self.first + 2 {
+            let cause = "a row needs features and a label, separated by commas, semicolons or tabs";
+            return Err(Fault::on_line(rows.line, cause));
+        }
+        Ok(self)
+    }
+
+    fn check_width(&self, rows: &Rows) -> Result<(), Fault> {
+        let found = rows.filled().max(rows.record.len().min(self.count));
+        if found == self.count {
+            return Ok(());
+        }
+        let cause = format!(
+            "the row that begins with {} has {found} cells, but line {} has {}",
+            quoted(rows.cell(0)),
+            self.line,
+            self.count
+        );
+        Err(Fault::at(rows.line, found.min(self.count), cause))
+    }
+}
+
+/// Spreadsheets that separate cells by semicolons write decimal commas.
+struct Numbers {
+    allows_comma: bool,
+    mark: Option<u8>,
+}
+
+impl Numbers {
+    fn new(separator: u8) -> Self {
+        Self {
+            allows_comma: separator == b';',
+            mark: None,
+        }
+    }
+
+    fn parse(&mut self, cell: &[u8]) -> Result<f32, String> {
+        if !self.allows_comma {
+            return feature(cell);
+        }
+        for &mark in cell.iter().filter(|byte| b".,".contains(byte)) {
+            if *self.mark.get_or_insert(mark) != mark {
+                return Err(format!(
+                    "with {} the file has both points and commas in its numbers; \
+                     use one decimal mark and no thousands separator",
+                    quoted(cell)
+                ));
+            }
+        }
+        match self.mark {
+            Some(b',') => feature(&with_point(cell)).or_else(|_| feature(cell)),
+            _ => feature(cell),
+        }
+    }
+}
+
+fn with_point(cell: &[u8]) -> Vec<u8> {
+    let point = |&byte: &u8| if byte == b',' { b'.' } else { byte };
+    cell.iter().map(point).collect()
+}

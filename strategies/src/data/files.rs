@@ -1,0 +1,138 @@
+//! Tells the formats apart, and makes a training and a test file into splits that fit a model.
+
+use std::io::{BufRead, Cursor, Read};
+use std::path::{Path, PathBuf};
+
+use itertools::Itertools;
+
+use super::error::{Fault, quoted};
+use super::labels::Labels;
+use super::order::Share;
+use super::samples::Features;
+use super::{DataError, Samples, Splits, csv, idx, libsvm, text};
+use crate::model::Model;
+
+/// The format and the separator are judged from this many bytes.
+const SAMPLE: u64 = 1 << 20;
+
+/// A file as read, before its classes are numbered.
+pub(super) struct Table {
+    pub(super) features: Features,
+    /// For sparse features, the highest index as written plus one.
+    pub(super) width: usize,
+    /// Whether sparse features, which usually count from 1, include an index 0.
+    pub(super) has_index_zero: bool,
+    pub(super) labels: Labels,
+}
+
+pub(super) fn read(
+    path: &Path,
+    test: Option<&Path>,
+    model: Option<&Model>,
+    train_share: Share,
+    test_share: Share,
+) -> Result<Splits, DataError> {
+    let (path, own_test) = idx::locate(path).map_err(|fault| fault.in_file(path))?;
+    let test_path: Option<PathBuf> = test.map(Path::to_owned).or(own_test);
+    let train = table(&path, train_share)?;
+    let test = test_path.as_ref().map(|path| table(path, test_share));
+    let test = test.transpose()?;
+
+    let classes = train.labels.classes().map_err(|f| f.in_file(&path))?;
+    if let Some(model) = model {
+        check_classes(&classes, model).map_err(|fault| fault.in_file(&path))?;
+    }
+    let from_zero = train.has_index_zero || test.as_ref().is_some_and(|test| test.has_index_zero);
+    let finish = |table: Table, path: &Path| {
+        samples(table, &classes, from_zero, model).map_err(|fault| fault.in_file(path))
+    };
+    let test = test.zip(test_path).map(|(test, path)| finish(test, &path));
+    let names = classes.iter().map(|name| String::from_utf8_lossy(name));
+    Ok(Splits {
+        train: finish(train, &path)?,
+        test: test.transpose()?,
+        classes: names.map(String::from).collect(),
+    })
+}
+
+fn table(path: &Path, share: Share) -> Result<Table, DataError> {
+    match parse(path, share) {
+        Ok(table) if table.labels.rows() > 0 => Ok(table),
+        Ok(_) => Err(Fault::new("it has no samples").in_file(path)),
+        Err(fault) => Err(fault.in_file(path)),
+    }
+}
+
+fn parse(path: &Path, share: Share) -> Result<Table, Fault> {
+    let mut bytes = text::open(path)?;
+    match bytes.fill_buf()? {
+        [0, 0, ..] => return idx::read(path, bytes, share),
+        [b'P', b'K', 3, 4, ..] | [b'B', b'Z', b'h', b'1'..=b'9', ..] | [0xfd, b'7', b'z', ..] => {
+            return Err(Fault::new(
+                "it is a spreadsheet or a zip, bzip2 or xz archive; save it as CSV or unpack it",
+            ));
+        }
+        _ => {}
+    }
+    let (mut rest, mut start) = (text::lines(bytes), Vec::new());
+    rest.by_ref().take(SAMPLE).read_to_end(&mut start)?;
+    if start.contains(&0) {
+        return Err(Fault::new(
+            "it is binary, but not IDX; give CSV, LIBSVM or IDX",
+        ));
+    }
+    let lines = start.split(|&byte| byte == b'\n').map(<[u8]>::trim_ascii);
+    let lines = lines.filter(|line| !line.is_empty() && !line.starts_with(b"#"));
+    let sample: Vec<&[u8]> = lines.take(64).collect();
+    let (is_libsvm, separator) = (libsvm::recognises(&sample), csv::separator(&sample));
+    let mut text = Cursor::new(start).chain(rest);
+    match is_libsvm {
+        true => libsvm::read(&mut text, share),
+        false => csv::read(&mut text, separator, share),
+    }
+}
+
+fn check_classes(classes: &[Vec<u8>], model: &Model) -> Result<(), Fault> {
+    if classes.len() <= model.classes() {
+        return Ok(());
+    }
+    Err(Fault::new(format!(
+        "it has {} classes ({}{}), but the model has {} outputs; in CSV the label is the column \
+         named `label`, else the last",
+        classes.len(),
+        classes.iter().take(6).map(|name| quoted(name)).join(", "),
+        if classes.len() > 6 { ", ..." } else { "" },
+        model.classes()
+    )))
+}
+
+fn samples(
+    mut table: Table,
+    classes: &[Vec<u8>],
+    from_zero: bool,
+    model: Option<&Model>,
+) -> Result<Samples, Fault> {
+    if let (Features::Sparse(rows), false) = (&mut table.features, from_zero) {
+        rows.entries.iter_mut().for_each(|entry| entry.0 -= 1);
+        table.width = table.width.saturating_sub(1);
+    }
+    let mut samples = Samples {
+        features: table.features,
+        width: table.width.max(1),
+        total: table.labels.rows(),
+        labels: table.labels.numbered(classes)?,
+    };
+    if let Some(model) = model {
+        let (width, input) = (samples.width, model.input().elements());
+        // Sparse data need not mention its last features.
+        if width > input || (width < input && !samples.is_sparse()) {
+            return Err(Fault::new(format!(
+                "its samples have {width} features and {} classes, but the model takes {input} \
+                 inputs; try a model such as mlp:{width}-128-{0}",
+                classes.len()
+            )));
+        }
+        samples.reshape(model.input());
+    }
+    Ok(samples)
+}

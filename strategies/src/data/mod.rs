@@ -1,0 +1,164 @@
+//! Training data: IDX, CSV and LIBSVM files, a seeded generator, and the order of batches.
+//!
+//! Which sample fills slot j of step t's global batch depends on nothing but the seed, so any
+//! division of the slots among ranks trains on the same batches.
+
+mod csv;
+mod error;
+mod files;
+mod generator;
+mod idx;
+mod labels;
+mod libsvm;
+mod order;
+mod samples;
+mod source;
+mod text;
+
+use std::ops::Range;
+use std::path::Path;
+
+pub use error::DataError;
+pub use samples::Samples;
+pub use source::Source;
+
+use crate::model::Model;
+use order::{Order, Share};
+
+/// The most samples in a file.
+const MAX_ROWS: usize = i32::MAX as usize;
+/// The most features of a sample.
+const MAX_FEATURES: usize = i32::MAX as usize;
+
+/// What one rank needs of a data set.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Request<'a> {
+    /// Where the training samples come from.
+    pub source: &'a Source,
+    /// A file of test samples, in place of any that the source brings.
+    pub test: Option<&'a Path>,
+    /// The model, which the data must fit.
+    pub model: &'a Model,
+    /// Seeds the order of the samples and the generator.
+    pub seed: u64,
+    /// The global batch.
+    pub batch: usize,
+    /// Without shuffling, step t takes rows t·batch onward, and starts over after the last.
+    pub shuffle: bool,
+    /// The slots of each global batch that this rank will ask for.
+    pub slots: Range<usize>,
+    /// This rank holds the test rows whose number modulo `test_parts` is in this range.
+    pub test_part: Range<usize>,
+    /// Into how many parts the test rows are dealt.
+    pub test_parts: usize,
+}
+
+impl<'a> Request<'a> {
+    /// All of a source, shuffled with seed 0.
+    pub fn new(source: &'a Source, model: &'a Model, batch: usize) -> Self {
+        Self {
+            source,
+            test: None,
+            model,
+            seed: 0,
+            batch,
+            shuffle: true,
+            slots: 0..batch,
+            test_part: 0..1,
+            test_parts: 1,
+        }
+    }
+
+    /// Reads the files to their end and checks them against the model, holding no samples.
+    pub fn check(&self) -> Result<(), DataError> {
+        self.read(Share::NONE, Share::NONE).map(drop)
+    }
+
+    /// Reads or generates the samples that this rank needs.
+    pub fn load(&self) -> Result<Dataset, DataError> {
+        let test_share = Share::new(self.test_part.clone(), self.test_parts);
+        let lanes = Share::new(self.slots.clone(), self.batch);
+        let mut share = match self.shuffle || self.slots.is_empty() {
+            true => lanes,
+            false => Share::ALL,
+        };
+        let mut splits = self.read(share.clone(), test_share.clone())?;
+        let order = Order::new(splits.train.total(), self.batch, self.shuffle, self.seed);
+        if !order.has_lanes() && !self.slots.is_empty() && !share.is_all() {
+            // Only now is the set known to be so small that any slot may get any row.
+            share = Share::ALL;
+            splits = self.read(Share::ALL, test_share)?;
+        }
+        Ok(Dataset {
+            splits,
+            order,
+            share,
+        })
+    }
+
+    fn read(&self, train: Share, test: Share) -> Result<Splits, DataError> {
+        match self.source {
+            Source::Path(path) => files::read(path, self.test, Some(self.model), train, test),
+            _ if self.test.is_some() => Err(DataError::general(
+                "a test file needs a training file: the generator makes its own test samples",
+            )),
+            Source::Generated { rows } => generator::dense(self, *rows, train, test),
+            Source::GeneratedSparse { rows } => generator::sparse(self, *rows, train, test),
+        }
+    }
+}
+
+struct Splits {
+    train: Samples,
+    test: Option<Samples>,
+    classes: Vec<String>,
+}
+
+/// One rank's part of a data set.
+pub struct Dataset {
+    splits: Splits,
+    order: Order,
+    share: Share,
+}
+
+impl Dataset {
+    /// The whole of a file or IDX folder, as it is written, with batches of one row in file order.
+    pub fn read(path: &Path) -> Result<Self, DataError> {
+        let splits = files::read(path, None, None, Share::ALL, Share::ALL)?;
+        Ok(Self {
+            order: Order::new(splits.train.total(), 1, false, 0),
+            splits,
+            share: Share::ALL,
+        })
+    }
+
+    /// The training samples that this rank holds.
+    pub fn train(&self) -> &Samples {
+        &self.splits.train
+    }
+
+    /// This rank's part of the test samples, if the data has any.
+    pub fn test(&self) -> Option<&Samples> {
+        self.splits.test.as_ref()
+    }
+
+    /// The label of each class, in the order of their numbers.
+    pub fn classes(&self) -> &[String] {
+        &self.splits.classes
+    }
+
+    /// The row of [`Self::train`] that fills a slot of a step's global batch.
+    ///
+    /// # Panics
+    /// May panic if the slot was not requested.
+    pub fn row(&self, step: usize, slot: usize) -> usize {
+        self.share.position(self.order.row(step, slot))
+    }
+
+    /// Writes the features and labels of some slots of a step's global batch.
+    pub fn fill(&self, step: usize, slots: Range<usize>, features: &mut [f32], labels: &mut [i32]) {
+        let rows = slots.map(|slot| self.row(step, slot));
+        self.train().gather(rows, features, labels);
+    }
+}

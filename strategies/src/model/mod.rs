@@ -1,0 +1,117 @@
+//! Descriptions of networks: layers, shapes, parameter ranges and costs. They hold no weights.
+
+mod build;
+pub(crate) mod image;
+mod layer;
+mod named;
+mod parse;
+
+use std::fmt;
+use std::ops::Range;
+use std::str::FromStr;
+
+use dmlbench_kernels::Image;
+use serde::{Deserialize, Serialize};
+
+pub use layer::Layer;
+
+/// The most layers in a model.
+const MAX_LAYERS: usize = 4096;
+/// The most parameters in a model.
+const MAX_PARAMETERS: usize = 1 << 40;
+/// The most values of one sample at any layer.
+const MAX_WIDTH: usize = i32::MAX as usize;
+
+/// Why a model's description was refused.
+#[derive(Debug, thiserror::Error)]
+#[error("model: {0}")]
+pub struct ModelError(String);
+
+/// A chain of layers whose last outputs are the scores of the classes.
+///
+/// ```
+/// # use dmlbench_strategies::model::Model;
+/// let model: Model = "input 1x28x28; conv 3x3 pad 1, 8 channels; relu; maxpool 2; dense 10".parse()?;
+/// assert_eq!(model.layers().len(), 3);
+/// assert_eq!("vgg19".parse::<Model>()?.parameters(), 143_667_240);
+/// # Ok::<(), dmlbench_strategies::model::ModelError>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Model {
+    description: String,
+    input: Image,
+    layers: Vec<Layer>,
+}
+
+impl Model {
+    /// The layers, of which there is at least one. The last is dense, with no activation.
+    pub fn layers(&self) -> &[Layer] {
+        &self.layers
+    }
+
+    /// The shape of one sample; a plain vector is an image of one pixel.
+    pub fn input(&self) -> Image {
+        self.input
+    }
+
+    /// The number of outputs.
+    pub fn classes(&self) -> usize {
+        self.layers[self.layers.len() - 1].outputs()
+    }
+
+    /// The length of the flat parameter vector.
+    pub fn parameters(&self) -> usize {
+        self.layers[self.layers.len() - 1].bias.end
+    }
+
+    /// Where the parameters of some consecutive layers lie in the flat vector.
+    pub fn parameter_range(&self, layers: Range<usize>) -> Range<usize> {
+        let start = |layer: usize| {
+            let layer = self.layers.get(layer);
+            layer.map_or(self.parameters(), |layer| layer.weights.start)
+        };
+        start(layers.start)..start(layers.end)
+    }
+
+    /// Floating-point operations of one sample's forward and backward pass.
+    pub fn training_flops(&self) -> f64 {
+        let forward: f64 = self.layers.iter().map(Layer::forward_flops).sum();
+        // Nothing needs the gradient of the input.
+        3.0 * forward - self.layers[0].forward_flops()
+    }
+}
+
+impl FromStr for Model {
+    type Err = ModelError;
+
+    fn from_str(text: &str) -> Result<Self, ModelError> {
+        let items = parse::items(text).map_err(ModelError)?;
+        let (input, layers) = build::layers(&items).map_err(ModelError)?;
+        Ok(Self {
+            description: text.trim().to_owned(),
+            input,
+            layers,
+        })
+    }
+}
+
+impl TryFrom<String> for Model {
+    type Error = ModelError;
+
+    fn try_from(text: String) -> Result<Self, ModelError> {
+        text.parse()
+    }
+}
+
+impl From<Model> for String {
+    fn from(model: Model) -> Self {
+        model.description
+    }
+}
+
+impl fmt::Display for Model {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.description)
+    }
+}

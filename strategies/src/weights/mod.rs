@@ -1,0 +1,55 @@
+//! Weights as one flat `f32` vector: their initial values, and PyTorch's files and layouts.
+//!
+//! The vector is laid out as [`Layer::weights`] and [`Layer::bias`] say. Functions that take a
+//! range of layers work on [`Model::parameter_range`] of it, so a stage holds only its own part.
+
+mod file;
+mod layout;
+
+use std::ops::Range;
+
+use dmlbench_kernels::Activation;
+
+pub use file::{WeightsError, check, load, save};
+pub use layout::{from_pytorch, to_pytorch};
+
+use crate::keyed::{self, Purpose};
+use crate::model::{Layer, Model};
+
+/// Writes the initial parameters of `layers`. Each depends only on the seed and its global index.
+///
+/// Biases are zero. Weights are uniform, with variance 2/fan-in before a ReLU (He et al. 2015),
+/// and 1/fan-in elsewhere.
+pub fn initial(model: &Model, seed: u64, layers: Range<usize>, out: &mut [f32]) {
+    let key = keyed::key(seed, Purpose::Weights);
+    for (layer, weights, bias) in split(model, layers, out) {
+        let gain = match layer.activation {
+            Activation::Relu => 2.0,
+            _ => 1.0,
+        };
+        let bound = (3.0 * gain / layer.field.elements() as f32).sqrt();
+        for (weight, index) in weights.iter_mut().zip(layer.weights.clone()) {
+            *weight = bound * keyed::signed_unit(key, index as u64);
+        }
+        bias.fill(0.0);
+    }
+}
+
+/// Those of `layers` that have parameters, each with its weights and its bias in `values`.
+fn split<'a>(
+    model: &'a Model,
+    layers: Range<usize>,
+    mut values: &'a mut [f32],
+) -> impl Iterator<Item = (&'a Layer, &'a mut [f32], &'a mut [f32])> {
+    assert_eq!(values.len(), model.parameter_range(layers.clone()).len());
+    trainable(&model.layers()[layers]).map(move |layer| {
+        let (own, rest) = std::mem::take(&mut values).split_at_mut(layer.parameters().len());
+        values = rest;
+        let (weights, bias) = own.split_at_mut(layer.weights.len());
+        (layer, weights, bias)
+    })
+}
+
+fn trainable(layers: &[Layer]) -> impl Iterator<Item = &Layer> {
+    layers.iter().filter(|layer| !layer.bias.is_empty())
+}
