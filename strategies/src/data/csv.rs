@@ -87,7 +87,8 @@ impl<'a> Rows<'a> {
                 // A record's own position lies before the empty lines that precede it.
                 let inner = self.record.as_slice().iter().filter(|&&byte| byte == b'\n');
                 let line = self.reader.position().line() - inner.count() as u64;
-                self.line = line - u64::from(!self.reader.is_done());
+                let quote_is_open = self.record.as_slice().ends_with(b"\n");
+                self.line = line - u64::from(!quote_is_open);
                 return Ok(true);
             }
         }

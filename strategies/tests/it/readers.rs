@@ -1,0 +1,252 @@
+//! Data files as people save them, and as they break.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use dmlbench_strategies::data::{Dataset, Request, Samples, Source};
+use flate2::{Compression, write::GzEncoder};
+use rand::{RngExt, SeedableRng};
+use rand_pcg::Pcg64Mcg;
+use tempfile::{TempDir, tempdir};
+
+const CSV: &str = "a,b,label\n0.5,-1,10\n2,0,9\n0,1e-2,10\n";
+const LIBSVM: &str = "+1 1:0.5 2:-1\n-1 1:2\n1 2:0.01\n";
+
+fn expected() -> (Vec<f32>, Vec<i32>) {
+    (vec![0.5, -1.0, 2.0, 0.0, 0.0, 0.01], vec![1, 0, 1])
+}
+
+pub(crate) fn contents(samples: &Samples) -> (Vec<f32>, Vec<i32>) {
+    let mut features = vec![0.0; samples.len() * samples.width()];
+    let mut labels = vec![0; samples.len()];
+    samples.gather(0..samples.len(), &mut features, &mut labels);
+    (features, labels)
+}
+
+fn write(folder: &TempDir, name: &str, bytes: impl AsRef<[u8]>) -> PathBuf {
+    let path = folder.path().join(name);
+    std::fs::write(&path, bytes).unwrap();
+    path
+}
+
+fn read(bytes: impl AsRef<[u8]>) -> Result<Dataset, String> {
+    let folder = tempdir().unwrap();
+    Dataset::read(&write(&folder, "data", bytes)).map_err(|error| error.to_string())
+}
+
+fn load(path: &Path, test: Option<&Path>, model: &str) -> Result<Dataset, String> {
+    let (source, model) = (Source::Path(path.into()), model.parse().unwrap());
+    let mut request = Request::new(&source, &model, 1);
+    request.test = test;
+    request.load().map_err(|error| error.to_string())
+}
+
+#[track_caller]
+fn assert_refused(result: Result<Dataset, String>, part: &str) {
+    let message = result
+        .err()
+        .unwrap_or_else(|| panic!("accepted; expected {part}"));
+    assert!(message.contains(part), "{message} lacks {part}");
+}
+
+fn gzip(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+fn idx(kind: u8, shape: &[u32], values: &[u8]) -> Vec<u8> {
+    let mut bytes = vec![0, 0, kind, shape.len() as u8];
+    bytes.extend(shape.iter().flat_map(|size| size.to_be_bytes()));
+    [&bytes, values].concat()
+}
+
+#[test]
+fn every_way_of_saving_gives_the_same_samples() {
+    let texts = [
+        CSV.replace(',', ";"),
+        CSV.replace(',', ";").replace('.', ","),
+        CSV.replace(',', "\t"),
+        CSV.replace(',', ", "),
+        CSV.replace('\n', ",\n") + ",,,\n",
+        CSV.replace("a,b,label\n", ""),
+        CSV.replace("label", "kind"),
+        CSV.replace("10", "dog").replace('9', "\"cat, wild\""),
+        CSV.replace("9", "9.0"),
+        format!("Survey 3\nRows,3\n\n{CSV}"),
+        format!("Survey\n{}", CSV.replace("a,b,label\n", "")),
+        "a,\" Label\",b\n0.5,10,-1\n2,9,0\n0,10,.01".into(),
+        ",0,1,label\n0,0.5,-1,10\n1,2,0,9\n2,0,0.01,10\n".into(),
+        "# made by a tool\n1 qid:3 2:-1 1:.5 # first\n-1\t1:2\n1.0 2:1e-2".into(),
+        "1 0:0.5 1:-1\n0 0:2\n1 1:0.01\n".into(),
+        CSV.into(),
+        LIBSVM.into(),
+    ];
+    for text in texts {
+        let wide = format!("\u{feff}{text}");
+        let files = [
+            wide.encode_utf16().flat_map(u16::to_le_bytes).collect(),
+            wide.into_bytes(),
+            gzip(text.as_bytes()),
+            text.replace('\n', "\r\n").into_bytes(),
+            text.replace('\n', "\r").into_bytes(),
+            text.replace('\n', "\n  \n\n").into_bytes(),
+        ];
+        for file in files {
+            let data = read(file).unwrap_or_else(|error| panic!("{text}: {error}"));
+            assert_eq!(contents(data.train()), expected(), "{text}");
+        }
+    }
+}
+
+#[test]
+fn faults_are_named_with_their_place() {
+    let cases = [
+        (
+            "a,b,label\n\n1,,0\n",
+            "line 3, column 2: the value is empty",
+        ),
+        (
+            "a,b,label\n1,2,0\n1,2,\n",
+            "line 3, column 3: the label is empty",
+        ),
+        (
+            "a,b,label\n1,2,0\n1,2,NaN",
+            "line 3, column 3: the label is missing",
+        ),
+        ("a,b,label\n1,2,0\n1,2\n", "line 3, column 3: the row that"),
+        ("a,b,label\n1,2,0,7\n", "line 2, column 4: the row that"),
+        ("a,b,label\n1,\"2,0\n1,2,0\n1,2,0\n", "line 2, column 3"),
+        (
+            "a,b,label\n1,inf,0\n",
+            "line 2, column 2: `inf` is not a finite",
+        ),
+        ("1,x,0\n1,2,0\n", "line 1, column 2: `x` is not a number"),
+        ("x,1.5,cat\n1,2,dog\n", "line 1, column 1"),
+        (
+            "400,410,kind\n1,2,0\n1,2,1\n",
+            "line 1: `kind` is the only label",
+        ),
+        ("0,1,2,3,4\n1,1,1,1,0\n", "line 1: 0, 1, 2, ... may be"),
+        ("a;b;label\n1,5;1.234;0\n", "line 2, column 2: with `1.234`"),
+        (
+            "label,a,Label\n1,2,3\n",
+            "line 1, column 3: a second column",
+        ),
+        ("a,label\n", "a header but no samples"),
+        ("", "no rows of numbers"),
+        (
+            "1 1:2\n1 1:2 3:x\n",
+            "line 2, column 7: `x` is not a number",
+        ),
+        ("1 1:2\n1 4:2 4:3\n", "line 2: index 4 appears twice"),
+        (
+            "1 1:2\n1,2 1:2\n",
+            "line 2, column 1: a line must begin with one label",
+        ),
+        ("1 1:2\n1 99999999999:1\n", "line 2, column 3: index"),
+    ];
+    for (text, part) in cases {
+        assert_refused(read(text), part);
+        assert_refused(read(text.replace('\n', "\r\n")), part);
+    }
+    let packed = gzip(CSV.as_bytes());
+    assert!(read(&packed[..packed.len() - 6]).is_err());
+}
+
+#[test]
+fn data_must_fit_the_model() {
+    let folder = tempdir().unwrap();
+    let (csv, libsvm) = (write(&folder, "a", CSV), write(&folder, "b", LIBSVM));
+    assert_refused(load(&csv, None, "mlp:3-2"), "mlp:2-128-2");
+    assert_refused(load(&csv, None, "mlp:2-1"), "2 classes (`9`, `10`)");
+    assert_refused(load(&libsvm, None, "mlp:1-2"), "2 features");
+    assert_refused(
+        load(&csv, Some(&libsvm), "mlp:2-2"),
+        "line 1: label `1` is not in",
+    );
+    let wide = load(
+        &libsvm,
+        Some(&write(&folder, "c", "1 7:1")),
+        "mlp:100000000-2",
+    )
+    .unwrap();
+    assert!(wide.train().is_sparse() && wide.train().bytes() < 100);
+    assert_eq!(wide.test().unwrap().labels(), [1]);
+}
+
+#[test]
+fn images_become_channels_last() {
+    let folder = tempdir().unwrap();
+    for text in ["1,2,3,4,5,6,0", "0 1:1 2:2 3:3 4:4 5:5 6:6"] {
+        let data = load(&write(&folder, "a", text), None, "input 2x1x3; dense 2").unwrap();
+        assert_eq!(contents(data.train()).0, [1.0, 4.0, 2.0, 5.0, 3.0, 6.0]);
+    }
+}
+
+#[test]
+fn an_idx_folder_and_its_training_files_are_the_same_data() {
+    let folder = tempdir().unwrap();
+    let pixels = idx(8, &[2, 1, 2], &[0, 255, 51, 0]);
+    let images = write(&folder, "train-images-idx3-ubyte.gz", gzip(&pixels));
+    let labels = write(&folder, "train-labels.idx1-ubyte", idx(8, &[2], &[7, 3]));
+    write(
+        &folder,
+        "t10k-images-idx3-ubyte",
+        idx(0x0b, &[1, 2], &[255, 254, 1, 0]),
+    );
+    write(&folder, "t10k-labels-idx1-ubyte", idx(8, &[1], &[7]));
+    for path in [folder.path(), &images, &labels] {
+        let data = load(path, None, "mlp:2-2").unwrap();
+        assert_eq!(
+            contents(data.train()),
+            (vec![0.0, 1.0, 0.2, 0.0], vec![1, 0])
+        );
+        assert_eq!(contents(data.test().unwrap()), (vec![-2.0, 256.0], vec![1]));
+    }
+    let faults = [
+        (idx(8, &[2, 2], &[1, 2, 3]), "ends in sample 2 of 2"),
+        (idx(8, &[2, 2], &[0; 5]), "goes on after"),
+        (idx(8, &[3, 2], &[0; 6]), "2 labels for 3 images"),
+        (
+            idx(8, &[2, u32::MAX, u32::MAX, u32::MAX], &[]),
+            "the limits are",
+        ),
+        (idx(8, &[2, 2_000_000_000], &[]), "ends in sample 1"),
+    ];
+    for (bytes, part) in faults {
+        std::fs::write(&images, bytes).unwrap();
+        assert_refused(load(folder.path(), None, "mlp:2-2"), part);
+    }
+}
+
+/// `DMLBENCH_FUZZ_ROUNDS` makes a longer run of it.
+#[test]
+fn damaged_files_never_panic() {
+    let rounds = std::env::var("DMLBENCH_FUZZ_ROUNDS").map_or(2000, |n| n.parse().unwrap());
+    let folder = tempdir().unwrap();
+    write(&folder, "labels", idx(8, &[2], &[0, 1]));
+    let mut random = Pcg64Mcg::seed_from_u64(1);
+    let originals = [CSV.into(), LIBSVM.into(), idx(8, &[2, 1, 2], &[1, 2, 3, 4])];
+    let alphabet = b"0123456789,;:\t\n\r \"#.e-+\0\x0d\xff";
+    let mut accepted = 0;
+    for round in 0..rounds {
+        let mut bytes: Vec<u8> = originals[round % 3].clone();
+        for _ in 0..random.random_range(1..8) {
+            let start = random.random_range(0..=bytes.len());
+            let end = bytes.len().min(start + random.random_range(0..3));
+            let byte = alphabet[random.random_range(0..alphabet.len())];
+            bytes.splice(start..end, vec![byte; random.random_range(0..3)]);
+        }
+        if let Ok(data) = load(&write(&folder, "images", &bytes), None, "mlp:2-4") {
+            assert!(
+                contents(data.train())
+                    .0
+                    .iter()
+                    .all(|value| value.is_finite())
+            );
+            accepted += 1;
+        }
+    }
+    assert!(accepted > 0 && accepted < rounds);
+}

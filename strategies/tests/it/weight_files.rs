@@ -1,0 +1,85 @@
+//! Initial weights and safetensors files.
+
+use std::path::Path;
+
+use dmlbench_strategies::model::Model;
+use dmlbench_strategies::weights;
+use safetensors::SafeTensors;
+
+const CNN: &str =
+    "input 2x4x4; conv 3x3 pad 1, 3 channels; relu; maxpool 2; dense 5; relu; dense 2";
+
+fn initial(model: &Model, seed: u64) -> Vec<f32> {
+    let mut values = vec![0.0; model.parameters()];
+    weights::initial(model, seed, 0..model.layers().len(), &mut values);
+    values
+}
+
+#[test]
+fn a_stage_gets_its_part_of_the_same_weights() {
+    let model: Model = CNN.parse().unwrap();
+    let (whole, range) = (initial(&model, 7), model.parameter_range(1..3));
+    assert_ne!(whole, initial(&model, 8));
+    let mut part = vec![0.0; range.len()];
+    weights::initial(&model, 7, 1..3, &mut part);
+    assert_eq!(part, whole[range.clone()]);
+
+    let file = tempfile::NamedTempFile::new().unwrap();
+    weights::save(file.path(), &model, &whole).unwrap();
+    part.fill(0.0);
+    weights::load(file.path(), &model, 1..3, &mut part).unwrap();
+    assert_eq!(part, whole[range]);
+}
+
+#[test]
+fn files_have_the_names_and_layout_of_pytorch() {
+    let model: Model = CNN.parse().unwrap();
+    let mut values: Vec<f32> = (0..model.parameters()).map(|index| index as f32).collect();
+    weights::from_pytorch(&model, &mut values);
+    assert_eq!(values[..4], [0.0, 9.0, 1.0, 10.0]);
+    let file = tempfile::NamedTempFile::new().unwrap();
+    weights::save(file.path(), &model, &values).unwrap();
+    let bytes = std::fs::read(file.path()).unwrap();
+    let tensors = SafeTensors::deserialize(&bytes).unwrap();
+    let listed: [(&str, &[usize]); 6] = [
+        ("0.weight", &[3, 2, 3, 3]),
+        ("0.bias", &[3]),
+        ("4.weight", &[5, 12]),
+        ("4.bias", &[5]),
+        ("6.weight", &[2, 5]),
+        ("6.bias", &[2]),
+    ];
+    let mut stored = Vec::new();
+    for (name, shape) in listed {
+        let tensor = tensors.tensor(name).unwrap();
+        assert_eq!(tensor.shape(), shape);
+        stored.extend(
+            tensor
+                .data()
+                .as_chunks()
+                .0
+                .iter()
+                .map(|&b| f32::from_le_bytes(b) as usize),
+        );
+    }
+    assert!(stored.into_iter().eq(0..model.parameters()));
+}
+
+#[test]
+fn wrong_files_are_refused_with_the_cause() {
+    let refusal = |path: &Path, model: &str| {
+        weights::check(path, &model.parse().unwrap())
+            .unwrap_err()
+            .to_string()
+    };
+    let (model, folder) = ("mlp:3-4-2".parse().unwrap(), tempfile::tempdir().unwrap());
+    let path = folder.path().join("w.safetensors");
+    weights::save(&path, &model, &initial(&model, 0)).unwrap();
+    assert!(refusal(&path, "mlp:3-5-2").contains("`0.weight` has shape [4, 3]"));
+    assert!(refusal(&path, "mlp:3-2").contains("weights for 2 layers"));
+    let bytes = std::fs::read(&path).unwrap();
+    std::fs::write(&path, &bytes[..bytes.len() - 1]).unwrap();
+    assert!(refusal(&path, "mlp:3-4-2").contains("its header describes"));
+    std::fs::write(&path, "PK\x03\x04 a pickle").unwrap();
+    assert!(refusal(&path, "mlp:3-4-2").contains("not a safetensors file"));
+}
