@@ -1,10 +1,26 @@
 //! Statistics, the HDF5 results store, comparison and reports.
 //!
-//! [`Results`] holds raw samples and knows nothing of workloads. Everything else is derived from it.
+//! [`Results`] holds raw samples and knows nothing of workloads. [`Summary`] derives estimates,
+//! speedups and warnings from it, and everything else is built on those two.
 
+mod error;
+mod export;
+mod merge;
 mod model;
+mod stats;
+mod store;
+mod summary;
+mod table;
+mod timeline;
+pub mod units;
 
+pub use error::Error;
+pub use export::{Format, export};
 pub use model::{
     Better, Case, Combine, Contrast, ContrastKind, Evidence, Launch, Metric, Prediction,
     Provenance, Record, Results, Shape, Span, Status, Value, names,
 };
+pub use stats::Estimate;
+pub use store::{FORMAT_VERSION, Overwrite, write_atomically};
+pub use summary::{Outcome, Row, Summary, Warning};
+pub use table::{Table, printable};

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -130,9 +131,22 @@ impl From<u32> for Value {
 /// What was measured, as keys such as `algo`, `ranks` and `bytes`.
 ///
 /// Keys keep their order for display, but two cases with the same keys in any order are equal.
+/// Clones share their keys: a file repeats each case in every launch.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct Case(IndexMap<String, Value>);
+#[serde(from = "Keys", into = "Keys")]
+pub struct Case {
+    /// The exclusive or of the entries' hashes, which like equality ignores their order.
+    hash: u64,
+    keys: Arc<Keys>,
+}
+
+type Keys = IndexMap<String, Value>;
+
+fn entry_hash(key: &str, value: &Value) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    (key, value).hash(&mut hasher);
+    hasher.finish()
+}
 
 impl Case {
     /// A case with no keys.
@@ -149,17 +163,21 @@ impl Case {
 
     /// Adds or replaces one key.
     pub fn set(&mut self, key: impl Into<String>, value: impl Into<Value>) {
-        self.0.insert(key.into(), value.into());
+        let (key, value) = (key.into(), value.into());
+        let old = self.get(&key).map_or(0, |old| entry_hash(&key, old));
+        self.hash ^= old ^ entry_hash(&key, &value);
+        Arc::make_mut(&mut self.keys).insert(key, value);
     }
 
     /// Takes one key out.
     pub fn remove(&mut self, key: &str) -> Option<Value> {
-        self.0.shift_remove(key)
+        self.hash ^= entry_hash(key, self.get(key)?);
+        Arc::make_mut(&mut self.keys).shift_remove(key)
     }
 
     /// The value of a key.
     pub fn get(&self, key: &str) -> Option<&Value> {
-        self.0.get(key)
+        self.keys.get(key)
     }
 
     /// The value of a key, if it is a number.
@@ -169,7 +187,7 @@ impl Case {
 
     /// The keys and their values, in order.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &Value)> {
-        self.0.iter().map(|(key, value)| (key.as_str(), value))
+        self.keys.iter().map(|(key, value)| (key.as_str(), value))
     }
 
     /// Whether this case has every key of `selector`, with the same value.
@@ -182,20 +200,26 @@ impl Case {
 
 impl Hash for Case {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        // A sum, because equality ignores the order of keys.
-        let sum = self.0.iter().fold(0_u64, |sum, entry| {
-            let mut hasher = DefaultHasher::new();
-            entry.hash(&mut hasher);
-            sum.wrapping_add(hasher.finish())
-        });
-        state.write_u64(sum);
+        state.write_u64(self.hash);
     }
 }
 
 impl<K: Into<String>, V: Into<Value>> FromIterator<(K, V)> for Case {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(entries: I) -> Self {
         let entries = entries.into_iter();
-        Self(entries.map(|(k, v)| (k.into(), v.into())).collect())
+        entries.fold(Self::new(), |case, (key, value)| case.with(key, value))
+    }
+}
+
+impl From<Keys> for Case {
+    fn from(keys: Keys) -> Self {
+        keys.into_iter().collect()
+    }
+}
+
+impl From<Case> for Keys {
+    fn from(case: Case) -> Self {
+        Arc::unwrap_or_clone(case.keys)
     }
 }
 

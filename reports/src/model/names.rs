@@ -1,5 +1,9 @@
 //! The names that statistics and reports give a meaning to. Any other name is carried along as is.
 
+/// Case key: the kind of benchmark. Each gets a table of its own.
+pub const WORKLOAD: &str = "workload";
+/// Case key: the collective operation.
+pub const OPERATION: &str = "collective";
 /// Case key: the number of ranks.
 pub const RANKS: &str = "ranks";
 /// Case key: the size of a message.
@@ -15,6 +19,8 @@ pub const LOSS: &str = "loss";
 pub const TIME_TO_TARGET: &str = "time_to_target";
 /// Metric: steps of training until the target loss or accuracy.
 pub const STEPS_TO_TARGET: &str = "steps_to_target";
+/// The ending of metrics that exist only where a launch reached its target.
+pub(crate) const TO_TARGET: &str = "_to_target";
 /// Metrics: the seconds of a step that go to each activity, with no overlap between them.
 pub const TIME_SPLIT: [&str; 4] = [
     "compute_time",
@@ -22,10 +28,21 @@ pub const TIME_SPLIT: [&str; 4] = [
     "wait_time",
     "input_time",
 ];
+/// Metrics that tables show beside the time, where a case has them.
+pub const HEADLINES: [&str; 6] = [
+    "busbw",
+    "bandwidth",
+    "flops",
+    "samples_per_second",
+    "test_accuracy",
+    TIME_TO_TARGET,
+];
 /// Derived metric: the baseline's time over the case's.
 pub const SPEEDUP: &str = "speedup";
 /// Derived metric: the speedup of a scaling study over its ideal.
 pub const EFFICIENCY: &str = "efficiency";
+/// The beginning of derived metrics that are predictions.
+pub(crate) const PREDICTED: &str = "predicted_";
 
 /// Provenance: the processor's model. Times compare only between equal models.
 pub const CPU: &str = "cpu";

@@ -1,0 +1,84 @@
+//! Results in the formats of other tools.
+
+mod rows;
+mod trace;
+mod trackers;
+
+use strum::{Display, EnumString, VariantNames};
+
+use crate::table::markdown_text;
+use crate::{Error, Results, Row, Summary, Table, Warning};
+
+/// A format of [`export`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, VariantNames)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+#[non_exhaustive]
+pub enum Format {
+    /// An array with an object for each figure.
+    Json,
+    /// A line for each figure, and a column for each key.
+    Csv,
+    /// The Bencher Metric Format.
+    Bmf,
+    /// The custom format of github-action-benchmark, for one metric.
+    Gha,
+    /// The summary's tables and warnings.
+    Markdown,
+    /// The steps' timelines as a Chrome trace, which Perfetto opens.
+    Trace,
+}
+
+/// The results as text in another format. `metric` keeps only the figures of that name; it
+/// applies to the formats that list figures, and is `time` by default for [`Format::Gha`].
+pub fn export(results: &Results, format: Format, metric: Option<&str>) -> Result<String, Error> {
+    if metric.is_some() && matches!(format, Format::Markdown | Format::Trace) {
+        return Err(Error::Request(format!(
+            "the {format} format cannot be limited to one metric"
+        )));
+    }
+    let summary = Summary::of(results);
+    let metric = metric.or((format == Format::Gha).then_some(crate::names::TIME));
+    if let Some(metric) = metric {
+        summary.require(metric)?;
+    }
+    let wanted = |row: &&Row| metric.is_none_or(|metric| row.metric == metric);
+    let rows = || summary.rows().filter(wanted);
+    Ok(match format {
+        Format::Json => json_lines(rows::list(&summary, metric)),
+        Format::Csv => rows::csv(&rows::list(&summary, metric)),
+        Format::Bmf => trackers::bencher(&mut rows()),
+        Format::Gha => json_lines(rows().map(trackers::github_action)),
+        Format::Markdown => markdown(&summary.tables(), &summary.warnings()),
+        Format::Trace => json_lines(trace::events(results)?),
+    })
+}
+
+/// A JSON array with an element on each line, which both people and `diff` can read.
+fn json_lines<T: serde::Serialize>(elements: impl IntoIterator<Item = T>) -> String {
+    let lines: Vec<String> = elements
+        .into_iter()
+        .map(|element| to_json(&element))
+        .collect();
+    format!("[\n{}\n]\n", lines.join(",\n"))
+}
+
+fn to_json(value: &impl serde::Serialize) -> String {
+    serde_json::to_string(value).expect("maps with text keys are valid JSON")
+}
+
+/// Tables, then warnings as a list.
+pub(crate) fn markdown(tables: &[Table], warnings: &[Warning]) -> String {
+    let mut text = String::new();
+    for table in tables {
+        text += &table.markdown();
+        text += "\n";
+    }
+    for warning in warnings {
+        let warning = warning.to_string();
+        for (index, line) in warning.lines().enumerate() {
+            let indent = if index == 0 { "" } else { "  " };
+            text += &format!("{indent}- {}\n", markdown_text(line.trim()));
+        }
+    }
+    text
+}

@@ -1,0 +1,168 @@
+//! The list of figures behind the JSON and CSV exports. Its field names are promised forever.
+
+use std::borrow::Cow;
+
+use indexmap::IndexSet;
+use itertools::Itertools;
+use serde::Serialize;
+
+use crate::{Case, ContrastKind, Evidence, Outcome, Row, Status, Summary, Value};
+
+#[derive(Serialize)]
+pub(super) struct Figure<'a> {
+    case: &'a Case,
+    metric: Cow<'a, str>,
+    unit: &'a str,
+    estimate: f64,
+    lower: Option<f64>,
+    upper: Option<f64>,
+    launches: usize,
+    evidence: Evidence,
+    oversubscribed: bool,
+    status: Status,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    baseline: Option<&'a Case>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    contrast: Option<ContrastKind>,
+    #[serde(skip_serializing_if = "str::is_empty")]
+    message: &'a str,
+}
+
+/// Every figure, or those of one metric. The counts of launches that ended badly are always
+/// listed, so that no filter hides a failure.
+pub(super) fn list<'a>(summary: &'a Summary, metric: Option<&str>) -> Vec<Figure<'a>> {
+    let mut figures = Vec::new();
+    for outcome in summary.outcomes() {
+        let wanted = |row: &&Row| metric.is_none_or(|metric| row.metric == metric);
+        figures.extend(
+            outcome
+                .rows
+                .iter()
+                .filter(wanted)
+                .map(|row| figure(outcome, row)),
+        );
+        figures.extend(bad_endings(outcome));
+    }
+    figures
+}
+
+fn figure<'a>(outcome: &Outcome, row: &'a Row) -> Figure<'a> {
+    Figure {
+        case: &row.case,
+        metric: Cow::from(&row.metric),
+        unit: &row.unit,
+        estimate: row.estimate.value,
+        lower: row.estimate.interval.map(|(lower, _)| lower),
+        upper: row.estimate.interval.map(|(_, upper)| upper),
+        launches: row.launches,
+        evidence: row.evidence,
+        oversubscribed: row.oversubscribed,
+        status: outcome.status,
+        baseline: row.baseline.as_ref().map(|(_, case)| case),
+        contrast: row.baseline.as_ref().map(|(kind, _)| *kind),
+        message: "",
+    }
+}
+
+fn bad_endings(outcome: &Outcome) -> impl Iterator<Item = Figure<'_>> {
+    let bad = outcome
+        .endings
+        .iter()
+        .filter(|(status, _)| **status != Status::Ok);
+    bad.filter_map(|(&status, &count)| {
+        Some(Figure {
+            case: &outcome.case,
+            metric: format!("{status}_launches").replace('-', "_").into(),
+            unit: "1",
+            estimate: count as f64,
+            lower: None,
+            upper: None,
+            launches: outcome.launches(),
+            evidence: outcome.evidence?,
+            oversubscribed: outcome.oversubscribed,
+            status,
+            baseline: None,
+            contrast: None,
+            message: if status == outcome.status {
+                &outcome.message
+            } else {
+                ""
+            },
+        })
+    })
+}
+
+const COLUMNS: [&str; 12] = [
+    "metric",
+    "unit",
+    "estimate",
+    "lower",
+    "upper",
+    "launches",
+    "evidence",
+    "oversubscribed",
+    "status",
+    "baseline",
+    "contrast",
+    "message",
+];
+
+/// A spreadsheet runs a cell that begins like a formula; a leading apostrophe keeps it text.
+fn inert(text: &str) -> String {
+    let is_formula = text
+        .trim_start_matches(' ')
+        .starts_with(['=', '+', '-', '@', '\t', '\r', '\n']);
+    format!("{}{text}", if is_formula { "'" } else { "" })
+}
+
+fn key_cell(value: Option<&Value>) -> String {
+    match value {
+        Some(Value::Text(text)) => inert(text),
+        other => other.iter().join(""),
+    }
+}
+
+pub(super) fn csv(figures: &[Figure<'_>]) -> String {
+    let cases = figures.iter().map(|figure| figure.case).dedup();
+    let keys: IndexSet<&str> = cases
+        .flat_map(|case| case.iter().map(|(key, _)| key))
+        .collect();
+    let title = |key: &&str| match COLUMNS.contains(key) {
+        true => format!("case.{key}"),
+        false => inert(key),
+    };
+    let header = keys
+        .iter()
+        .map(title)
+        .chain(COLUMNS.map(str::to_owned))
+        .collect_vec();
+    let lines = figures.iter().map(|figure| {
+        let mut cells = keys
+            .iter()
+            .map(|key| key_cell(figure.case.get(key)))
+            .collect_vec();
+        cells.extend([
+            inert(&figure.metric),
+            inert(figure.unit),
+            figure.estimate.to_string(),
+            figure.lower.iter().join(""),
+            figure.upper.iter().join(""),
+            figure.launches.to_string(),
+            figure.evidence.to_string(),
+            figure.oversubscribed.to_string(),
+            figure.status.to_string(),
+            inert(&figure.baseline.iter().join("")),
+            figure.contrast.iter().join(""),
+            inert(figure.message),
+        ]);
+        cells
+    });
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    for line in [header].into_iter().chain(lines) {
+        writer
+            .write_record(line)
+            .expect("all lines are equally long");
+    }
+    let bytes = writer.into_inner().expect("writing to memory cannot fail");
+    String::from_utf8(bytes).expect("the cells are UTF-8")
+}

@@ -1,0 +1,101 @@
+//! Speedups and scaling: ratios paired by block.
+
+use std::collections::BTreeMap;
+
+use super::row::Block;
+use super::{Row, Summary};
+use crate::stats::Mean;
+use crate::{Better, Contrast, ContrastKind, Estimate, names};
+
+/// The speedup, and for a scaling study the efficiency, for each kind of evidence of the case.
+pub(super) fn rows(summary: &Summary, contrast: &Contrast) -> Vec<Row> {
+    let figures = |case| {
+        let rows = summary
+            .outcome(case)
+            .into_iter()
+            .flat_map(|outcome| &outcome.rows);
+        rows.filter(|row| row.metric == contrast.metric)
+    };
+    let mut rows = Vec::new();
+    for own in figures(&contrast.case).filter(|_| contrast.case != contrast.baseline) {
+        let alike = figures(&contrast.baseline).find(|base| base.evidence == own.evidence);
+        if let Some(base) = alike.or_else(|| figures(&contrast.baseline).next()) {
+            rows.extend(ratios(contrast, own, base).into_iter().flatten());
+        }
+    }
+    rows
+}
+
+fn ratios(contrast: &Contrast, own: &Row, base: &Row) -> Option<Vec<Row>> {
+    let (gain, launches) = Row::log_speedup(own, base)?;
+    let row = |name: &str, logarithm: Mean| Row {
+        case: own.case.clone(),
+        metric: match contrast.metric.as_str() {
+            names::TIME => name.to_owned(),
+            metric => format!("{metric}_{name}"),
+        },
+        unit: "1".to_owned(),
+        better: Better::Higher,
+        estimate: Estimate::from_logarithm(logarithm),
+        launches,
+        evidence: own.evidence.max(base.evidence),
+        oversubscribed: own.oversubscribed || base.oversubscribed,
+        baseline: Some((contrast.kind, base.case.clone())),
+        logarithm: Some(logarithm),
+        values: Vec::new(),
+    };
+    if contrast.kind == ContrastKind::Speedup {
+        return Some(vec![row(names::SPEEDUP, gain)]);
+    }
+    let growth = own.case.number(names::RANKS)? / base.case.number(names::RANKS)?;
+    let ideal = Some(growth.ln()).filter(|ideal| ideal.is_finite())?;
+    // A weak step does more work than its baseline's, which a rate counts and a time does not.
+    let more_work = contrast.kind == ContrastKind::WeakScaling && own.better != Better::Higher;
+    let speedup = if more_work { gain.plus(ideal) } else { gain };
+    Some(vec![
+        row(names::SPEEDUP, speedup),
+        row(names::EFFICIENCY, speedup.plus(-ideal)),
+    ])
+}
+
+/// The mean logarithm of each block.
+fn by_block(row: &Row) -> BTreeMap<Block, f64> {
+    let mut blocks = BTreeMap::new();
+    for &(block, value) in &row.values {
+        let (sum, count) = blocks.entry(block).or_insert((0.0, 0.0));
+        *sum += value.ln();
+        *count += 1.0;
+    }
+    let mean = |(block, (sum, count)): (Block, (f64, f64))| (block, sum / count);
+    blocks.into_iter().map(mean).collect()
+}
+
+impl Row {
+    /// The logarithm of how many times better `own` is than `base`, and the launches behind it.
+    ///
+    /// Blocks that have both are paired, which cancels the drift between blocks. Launches that
+    /// mostly never ran together, such as imported ones, are compared by Welch's method instead.
+    pub(crate) fn log_speedup(own: &Row, base: &Row) -> Option<(Mean, usize)> {
+        let (above, below) = match own.better {
+            Better::Higher => (own, base),
+            Better::Lower | Better::Neither => (base, own),
+        };
+        let unpaired = above.logarithm?.minus(below.logarithm?);
+        let (above, below) = (by_block(above), by_block(below));
+        let differences: Vec<f64> = above
+            .iter()
+            .filter_map(|(block, value)| Some(value - below.get(block)?))
+            .collect();
+        Some(if 2 * differences.len() > above.len().min(below.len()) {
+            (Mean::of(&differences), differences.len())
+        } else {
+            (unpaired, own.launches.min(base.launches))
+        })
+    }
+
+    /// How many times better this figure is than another, paired by block where that is possible.
+    /// Both must be positive figures of a stored metric.
+    pub fn speedup_over(&self, baseline: &Row) -> Option<Estimate> {
+        Self::log_speedup(self, baseline).map(|(mean, _)| Estimate::from_logarithm(mean))
+    }
+}

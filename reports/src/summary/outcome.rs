@@ -1,0 +1,126 @@
+//! All that is known of one case.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use indexmap::IndexMap;
+use itertools::Itertools;
+
+use super::{Observation, Row};
+use crate::{Case, Evidence, Results, Status, names, units};
+
+/// All that is known of one case.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Outcome {
+    /// What was asked for.
+    pub case: Case,
+    /// The worst ending of any launch.
+    pub status: Status,
+    /// The message of the first launch with that ending.
+    pub message: String,
+    /// How many launches ended each way. Empty if the case never ran.
+    pub endings: BTreeMap<Status, usize>,
+    /// The weakest evidence of any launch, if there was one.
+    pub evidence: Option<Evidence>,
+    /// Whether any launch had more ranks than cores or GPUs.
+    pub oversubscribed: bool,
+    /// Its figures. There is none for reaching a target unless every launch reached it.
+    pub rows: Vec<Row>,
+    /// The metrics that have no figure, because a launch's value is not finite.
+    pub(crate) not_finite: Vec<String>,
+    /// The models of CPU and of GPU that it ran on, where they are known.
+    pub(crate) hardware: [BTreeSet<String>; 2],
+}
+
+impl Outcome {
+    pub(super) fn new(results: &Results, case: &Case, observed: &[Observation<'_>]) -> Self {
+        let records = || observed.iter().map(|(_, record)| *record);
+        let worst = records().rev().max_by_key(|record| record.status);
+        let models = |key| {
+            let facts = observed
+                .iter()
+                .filter_map(|(launch, _)| results.fact(launch, key));
+            let known = facts.filter(|model| !["", "unknown"].contains(model));
+            known.dedup().map(str::to_owned).collect()
+        };
+        let mut outcome = Self {
+            case: case.clone(),
+            status: worst.map_or(Status::Ok, |record| record.status),
+            message: worst
+                .map(|record| record.message.clone())
+                .unwrap_or_default(),
+            endings: records()
+                .map(|record| record.status)
+                .counts()
+                .into_iter()
+                .collect(),
+            evidence: records().map(|record| record.evidence).max(),
+            oversubscribed: records().any(|record| record.oversubscribed),
+            rows: Vec::new(),
+            not_finite: Vec::new(),
+            hardware: [names::CPU, names::GPU].map(models),
+        };
+        outcome.estimate_metrics(observed);
+        outcome
+    }
+
+    fn estimate_metrics(&mut self, observed: &[Observation<'_>]) {
+        // The launches that reached a target are the lucky ones, so their mean would flatter.
+        let censored = [Status::MissedTarget, Status::Diverged]
+            .iter()
+            .any(|status| self.endings.contains_key(status));
+        let mut by_metric: IndexMap<_, Vec<_>> = IndexMap::new();
+        for &(launch, record) in observed {
+            for metric in &record.metrics {
+                let counts = record.status <= Status::MissedTarget
+                    && !(censored && metric.name.ends_with(names::TO_TARGET))
+                    && metric.samples.iter().any(|rank| !rank.is_empty());
+                if counts {
+                    let key = (record.evidence, &metric.name, &metric.unit);
+                    by_metric
+                        .entry(key)
+                        .or_default()
+                        .push(((launch, record), metric));
+                }
+            }
+        }
+        by_metric.sort_by_key(|(evidence, ..), _| *evidence);
+        self.rows.reserve_exact(by_metric.len());
+        for ((_, name, _), launches) in by_metric {
+            match Row::measured(&launches) {
+                Some(row) => self.rows.push(row),
+                None => self.not_finite.push(name.clone()),
+            }
+        }
+    }
+
+    /// The first figure of this name, which is the one with the strongest evidence.
+    pub fn row(&self, metric: &str) -> Option<&Row> {
+        self.rows.iter().find(|row| row.metric == metric)
+    }
+
+    /// In how many launches the case ran, however it ended.
+    pub fn launches(&self) -> usize {
+        self.endings.values().sum()
+    }
+
+    /// What went wrong, such as `diverged in 2 of 10 launches`. Empty if nothing did.
+    pub fn trouble(&self) -> String {
+        if self.endings.is_empty() {
+            return "not run".to_owned();
+        }
+        let launches = units::count(self.launches(), "launch");
+        let bad = self
+            .endings
+            .iter()
+            .rev()
+            .filter(|(status, _)| **status != Status::Ok);
+        bad.map(|(status, count)| {
+            format!(
+                "{} in {count} of {launches}",
+                status.to_string().replace('-', " ")
+            )
+        })
+        .join(", ")
+    }
+}

@@ -1,0 +1,147 @@
+//! The summary as tables: a line for each case, and a table for each workload and operation.
+
+use indexmap::{IndexMap, IndexSet};
+use itertools::Itertools;
+
+use super::{Outcome, Row, Summary};
+use crate::table::{Keys, family, printable, show_case, show_value};
+use crate::{Case, ContrastKind, Evidence, Table, names};
+
+/// A column of figures: a metric, and for a ratio its kind and the name of its baseline.
+type Column = (String, Option<(ContrastKind, String)>);
+
+impl Summary {
+    /// The cases of each workload and operation.
+    pub(crate) fn families(&self) -> Vec<Vec<&Outcome>> {
+        let mut families: IndexMap<_, Vec<&Outcome>> = IndexMap::new();
+        for outcome in self.outcomes() {
+            families
+                .entry(family(&outcome.case))
+                .or_default()
+                .push(outcome);
+        }
+        families.into_values().collect()
+    }
+
+    /// Times, speedups and headline metrics with their 95% intervals, as a table for each
+    /// workload and operation.
+    pub fn tables(&self) -> Vec<Table> {
+        self.families()
+            .iter()
+            .map(|outcomes| table(outcomes))
+            .collect()
+    }
+}
+
+/// Names a baseline by the values in which it differs from the case, such as `mpi` or `ranks=1`.
+pub(crate) fn baseline_name(kind: ContrastKind, case: &Case, baseline: &Case) -> String {
+    let differing = baseline
+        .iter()
+        .filter(|(key, value)| case.get(key) != Some(value))
+        .filter(|(key, _)| kind == ContrastKind::Speedup || *key == names::RANKS);
+    let (replaced, added): (Vec<_>, Vec<_>) =
+        differing.partition(|(key, _)| case.get(key).is_some());
+    let named = if replaced.is_empty() { added } else { replaced };
+    let mut parts = named.into_iter().map(|(key, value)| match value {
+        crate::Value::Text(_) => show_value(key, value),
+        _ => format!("{}={}", printable(key), show_value(key, value)),
+    });
+    Some(parts.join(", "))
+        .filter(|name| !name.is_empty())
+        .unwrap_or_else(|| "baseline".to_owned())
+}
+
+fn column(row: &Row) -> Column {
+    let against = row.baseline.as_ref();
+    let against =
+        against.map(|(kind, baseline)| (*kind, baseline_name(*kind, &row.case, baseline)));
+    (row.metric.clone(), against)
+}
+
+fn title((metric, against): &Column) -> String {
+    let metric = printable(&metric.replace('_', " "));
+    match against {
+        None => metric,
+        Some((ContrastKind::Speedup, name)) => format!("{metric} over {name}"),
+        Some((ContrastKind::StrongScaling, name)) => format!("strong {metric} over {name}"),
+        Some((ContrastKind::WeakScaling, name)) => format!("weak {metric} over {name}"),
+    }
+}
+
+/// Whether a figure gets a column. A case with no time shows its first metric instead.
+fn is_shown(outcome: &Outcome, row: &Row) -> bool {
+    let lead = outcome.row(names::TIME).unwrap_or(&outcome.rows[0]);
+    let is_compared = |ratio: &Row| {
+        ratio.baseline.is_some()
+            && ratio
+                .metric
+                .strip_suffix(names::SPEEDUP)
+                .and_then(|rest| rest.strip_suffix('_'))
+                == Some(&row.metric)
+    };
+    row.metric == lead.metric
+        || row.baseline.is_some()
+        || row.metric.starts_with(names::PREDICTED)
+        || names::HEADLINES.contains(&row.metric.as_str())
+        || outcome.rows.iter().any(is_compared)
+}
+
+fn table(outcomes: &[&Outcome]) -> Table {
+    let keys = Keys::of(outcomes.iter().map(|outcome| &outcome.case));
+    let lines: Vec<Line<'_>> = outcomes.iter().flat_map(|outcome| lines(outcome)).collect();
+    let mut columns: IndexSet<&Column> =
+        lines.iter().flat_map(|line| line.figures.keys()).collect();
+    columns.sort_by_key(|(metric, against)| (metric != names::TIME, against.is_none()));
+
+    let mut header: Vec<String> = keys.varying.iter().map(|key| printable(key)).collect();
+    header.extend(columns.iter().map(|column| title(column)));
+    header.extend(["launches", "evidence", "trouble"].map(str::to_owned));
+    let rows = lines.iter().map(|line| {
+        let mut cells = keys.cells(&line.outcome.case);
+        let figure = |column: &&Column| line.figures.get(*column).map(|row| row.show());
+        cells.extend(
+            columns
+                .iter()
+                .map(|column| figure(column).unwrap_or_default()),
+        );
+        let launches = line.figures.first().map_or(0, |(_, row)| row.launches);
+        let evidence = line
+            .figures
+            .values()
+            .filter(|row| row.launches > 0)
+            .map(|row| row.evidence);
+        let evidence = evidence.max().or(line.outcome.evidence);
+        cells.extend([
+            launches.to_string(),
+            evidence.iter().join(""),
+            line.outcome.trouble(),
+        ]);
+        cells
+    });
+    Table::new(show_case(&keys.shared), header, rows.collect())
+}
+
+/// The figures of one case under one kind of evidence.
+struct Line<'a> {
+    outcome: &'a Outcome,
+    figures: IndexMap<Column, &'a Row>,
+}
+
+fn lines(outcome: &Outcome) -> Vec<Line<'_>> {
+    let stored = outcome.rows.iter().filter(|row| !row.values.is_empty());
+    let kinds: Vec<Evidence> = stored.map(|row| row.evidence).dedup().collect();
+    let line = |only: Option<Evidence>| Line {
+        outcome,
+        figures: outcome
+            .rows
+            .iter()
+            .filter(|row| is_shown(outcome, row) && only.is_none_or(|kind| row.evidence == kind))
+            .map(|row| (column(row), row))
+            .collect(),
+    };
+    if kinds.len() > 1 {
+        kinds.into_iter().map(Some).map(line).collect()
+    } else {
+        vec![line(None)]
+    }
+}

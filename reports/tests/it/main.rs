@@ -1,0 +1,8 @@
+//! The crate as its users see it.
+
+mod coverage;
+mod export;
+mod merge;
+mod store;
+mod summary;
+mod support;

@@ -1,0 +1,120 @@
+//! The HDF5 file: what is written comes back, and anything else gets a clear error.
+
+use std::fs;
+use std::path::PathBuf;
+
+use dmlbench_reports::{Error, FORMAT_VERSION, Overwrite, Results};
+use tempfile::TempDir;
+
+use crate::support::{case, everything, times};
+
+fn written(results: &Results) -> (TempDir, PathBuf) {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("results.h5");
+    results.write(&path, Overwrite::No).unwrap();
+    (folder, path)
+}
+
+#[test]
+fn what_is_written_comes_back() {
+    for results in [everything(), Results::default()] {
+        let (folder, path) = written(&results);
+        assert_eq!(Results::read(&path).unwrap(), results);
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+    }
+}
+
+#[test]
+fn a_file_is_replaced_only_on_request() {
+    let (_folder, path) = written(&everything());
+    let other = times("a", &case("ring"), &[1.0]);
+    assert!(matches!(
+        other.write(&path, Overwrite::No),
+        Err(Error::Exists { .. })
+    ));
+    assert_eq!(Results::read(&path).unwrap(), everything());
+    other.write(&path, Overwrite::Yes).unwrap();
+    assert_eq!(Results::read(&path).unwrap(), other);
+}
+
+#[test]
+fn a_file_that_another_process_has_locked_is_read() {
+    let (_folder, path) = written(&everything());
+    let holder = fs::File::open(&path).unwrap();
+    holder.lock().unwrap();
+    assert_eq!(Results::read(&path).unwrap(), everything());
+}
+
+#[test]
+fn a_truncated_file_is_called_truncated() {
+    let (_folder, path) = written(&everything());
+    let bytes = fs::read(&path).unwrap();
+    for length in [100, bytes.len() / 2, bytes.len() - 1] {
+        fs::write(&path, &bytes[..length]).unwrap();
+        let error = Results::read(&path).unwrap_err();
+        assert!(
+            matches!(error, Error::Truncated { .. }),
+            "{length}: {error}"
+        );
+    }
+}
+
+#[test]
+fn foreign_files_are_called_foreign() {
+    let (folder, path) = written(&everything());
+    let is_foreign =
+        |path: &std::path::Path| matches!(Results::read(path), Err(Error::Foreign { .. }));
+    for contents in ["", "size,time\n8,1.5\n"] {
+        fs::write(&path, contents).unwrap();
+        assert!(is_foreign(&path), "{contents:?}");
+    }
+    hdf5::File::create(&path).unwrap().close().unwrap();
+    assert!(is_foreign(&path));
+    assert!(is_foreign(folder.path()));
+}
+
+#[test]
+fn a_newer_format_asks_for_an_upgrade() {
+    let (_folder, path) = written(&everything());
+    let file = hdf5::File::open_rw(&path).unwrap();
+    file.attr("format_version")
+        .unwrap()
+        .write_scalar(&(FORMAT_VERSION + 1))
+        .unwrap();
+    file.close().unwrap();
+    let error = Results::read(&path).unwrap_err();
+    assert!(error.to_string().contains("upgrade dmlbench"), "{error}");
+}
+
+#[test]
+fn a_changed_sample_fails_its_checksum() {
+    let sample = 0.123_456_789_f64;
+    let (_folder, path) = written(&times("a", &case("ring"), &[sample]));
+    let mut bytes = fs::read(&path).unwrap();
+    let place = bytes
+        .windows(8)
+        .position(|window| window == sample.to_le_bytes());
+    bytes[place.unwrap()] ^= 1;
+    fs::write(&path, bytes).unwrap();
+    assert!(matches!(Results::read(&path), Err(Error::Damaged { .. })));
+}
+
+#[test]
+fn tables_that_disagree_or_claim_too_much_are_damage() {
+    for (length, reason) in [
+        (1, "does not match"),
+        (1 << 40, "far more than the file has"),
+    ] {
+        let (_folder, path) = written(&everything());
+        let file = hdf5::File::open_rw(&path).unwrap();
+        file.unlink("samples").unwrap();
+        file.new_dataset::<f64>()
+            .chunk(1)
+            .shape(length)
+            .create("samples")
+            .unwrap();
+        file.close().unwrap();
+        let error = Results::read(&path).unwrap_err();
+        assert!(error.to_string().contains(reason), "{error}");
+    }
+}
