@@ -22,6 +22,9 @@ pub enum Error {
     /// The device or this build cannot do what was asked.
     #[error("{0}")]
     Unsupported(String),
+    /// A kernel's output differs from its reference.
+    #[error("a kernel gave a wrong result: {0}")]
+    WrongResult(String),
     /// An allocation failed.
     #[error(
         "not enough memory on {place} for {bytes} more bytes: use a smaller model, batch or message"

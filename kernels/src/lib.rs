@@ -27,6 +27,7 @@ mod layer;
 mod memory;
 mod ops;
 mod options;
+pub mod probe;
 mod sync;
 mod transfer;
 

@@ -16,6 +16,8 @@ mod pool;
 mod reduce;
 mod sgd;
 mod simd;
+#[cfg(test)]
+mod tests;
 mod workers;
 
 use pulp::Arch;

@@ -1,0 +1,125 @@
+//! The CPU device.
+
+use std::cell::Cell;
+use std::rc::Rc;
+
+use dmlbench_kernels::probe::{Probe, Problem};
+use dmlbench_kernels::{DType, Device, DeviceOptions, Gemm, Precision, Sgd, Update, open};
+
+use crate::{reference, special_values};
+
+fn cpu(threads: usize) -> Box<dyn Device> {
+    open(&DeviceOptions {
+        threads,
+        ..DeviceOptions::default()
+    })
+    .unwrap()
+}
+
+#[test]
+fn every_kernel_matches_its_reference() {
+    reference::verify(cpu(1).as_mut(), reference::all(DType::F32));
+}
+
+#[test]
+fn special_values_are_kept() {
+    special_values::check_all(cpu(1).as_mut());
+}
+
+#[test]
+fn the_reference_check_catches_each_kind_of_fault() {
+    let problem = Problem::Copy {
+        len: 9,
+        from: DType::F32,
+        to: DType::F32,
+    };
+    for (error, message) in [
+        (0.0, None),
+        (1e-4, Some("instead of")),
+        (f32::NAN, Some("NaN as element 8")),
+    ] {
+        let outcome = Probe::verified_with(cpu(1).as_mut(), problem, &mut |inputs, output| {
+            let output = output.into_slice::<f32>()?;
+            output.copy_from_slice(inputs[0].as_slice()?);
+            output[8] += error;
+            Ok(())
+        });
+        match (outcome, message) {
+            (Ok(_), None) => {}
+            (Err(found), Some(message)) => assert!(found.to_string().contains(message), "{found}"),
+            (outcome, _) => panic!("an error of {error} gave {outcome:?}"),
+        }
+    }
+    assert!(Probe::verified_with(cpu(1).as_mut(), problem, &mut |_, _| Ok(())).is_err());
+}
+
+#[test]
+fn a_long_product_polls_often() {
+    let polls = Rc::new(Cell::new(0));
+    let (counter, mut device) = (Rc::clone(&polls), cpu(1));
+    device.set_poll(Some(Box::new(move || counter.set(counter.get() + 1))));
+    let problem = Problem::Gemm {
+        gemm: Gemm::new(256, 512, 512),
+        input: DType::F32,
+        output: DType::F32,
+    };
+    Probe::verified(device.as_mut(), problem).unwrap();
+    assert!(polls.get() >= 16, "{} polls", polls.get());
+}
+
+#[test]
+fn decaying_values_never_become_subnormal() {
+    let mut device = cpu(1);
+    let rule = Sgd {
+        learning_rate: 0.5,
+        momentum: 0.5,
+        weight_decay: 0.5,
+        gradient_scale: 1.0,
+    };
+    let (mut weights, mut velocity) = ([1.0f32], [1.0f32]);
+    for _ in 0..1000 {
+        let (gradient, weight, speed) = (
+            [0.0f32].as_slice().into(),
+            weights.as_mut_slice().into(),
+            velocity.as_mut_slice().into(),
+        );
+        device
+            .update(Update {
+                rule,
+                gradient,
+                weights: weight,
+                velocity: Some(speed),
+                shadow: None,
+            })
+            .unwrap();
+        assert!(!weights[0].is_subnormal() && !velocity[0].is_subnormal());
+    }
+    assert!(weights[0].abs() < 1e-25);
+    let (_, _, gradient) = special_values::loss_of(device.as_mut(), &[0.0, -90.0, -100.0], 0);
+    assert!(
+        gradient
+            .iter()
+            .all(|value| *value == 0.0 || value.abs() > 1e-19),
+        "{gradient:?}"
+    );
+}
+
+#[test]
+fn options_that_the_cpu_cannot_meet_are_refused() {
+    let refusal = |options| open(&options).err().unwrap().to_string();
+    let default = DeviceOptions::default();
+    assert!(
+        refusal(DeviceOptions {
+            precision: Precision::Bf16,
+            ..default
+        })
+        .contains("--device cuda")
+    );
+    assert!(
+        refusal(DeviceOptions {
+            threads: 0,
+            ..default
+        })
+        .contains("threads")
+    );
+}
