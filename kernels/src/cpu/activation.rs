@@ -1,6 +1,10 @@
 //! Biases, activations and their derivatives, applied to a product's output while it is in cache.
 
-use super::math::{LEAST_GRADIENT, exp, flush};
+use pulp::Simd;
+
+use super::math::{LEAST_GRADIENT, exp, flush, greater};
+use super::simd::prefetch_run;
+use super::vector::{add, update};
 use crate::Activation;
 
 /// What happens to each value of a finished product.
@@ -16,36 +20,38 @@ pub(crate) enum Epilogue<'a> {
 impl Epilogue<'_> {
     /// Finishes `values`, which start in column `col` and at `index` of the whole output.
     #[inline(always)]
-    pub(super) fn apply(&self, values: &mut [f32], col: usize, index: usize) {
+    pub(super) fn apply<S: Simd>(&self, simd: S, values: &mut [f32], col: usize, index: usize) {
+        let zero = simd.splat_f32s(0.0);
         match *self {
             Self::None | Self::Derive(_, Activation::Identity) => {}
+            Self::Activate(bias, Activation::Relu) if !bias.is_empty() => {
+                update(
+                    simd,
+                    values,
+                    &bias[col..],
+                    #[inline(always)]
+                    |value, bias| {
+                        let sum = simd.add_f32s(value, bias);
+                        simd.select_f32s(simd.less_than_f32s(sum, zero), zero, sum)
+                    },
+                );
+            }
             Self::Activate(bias, activation) => {
-                let bias = bias.get(col..col + values.len());
-                match activation {
-                    Activation::Identity => activate(
-                        values,
-                        bias,
-                        #[inline(always)]
-                        |x| x,
-                    ),
-                    Activation::Relu => activate(
-                        values,
-                        bias,
-                        #[inline(always)]
-                        |x| if x < 0.0 { 0.0 } else { x },
-                    ),
-                    Activation::Sigmoid => activate(
-                        values,
-                        bias,
-                        #[inline(always)]
-                        |x| 1.0 / (1.0 + exp(-x)),
-                    ),
+                if !bias.is_empty() {
+                    add(simd, values, &bias[col..]);
                 }
+                activate(activation, values);
             }
             Self::Derive(outputs, Activation::Relu) => {
-                for (value, &output) in values.iter_mut().zip(&outputs[index..]) {
-                    *value = if output > 0.0 { *value } else { 0.0 };
-                }
+                update(
+                    simd,
+                    values,
+                    &outputs[index..],
+                    #[inline(always)]
+                    |value, output| {
+                        simd.select_f32s(simd.greater_than_f32s(output, zero), value, zero)
+                    },
+                );
             }
             Self::Derive(outputs, Activation::Sigmoid) => {
                 for (value, &output) in values.iter_mut().zip(&outputs[index..]) {
@@ -54,27 +60,29 @@ impl Epilogue<'_> {
             }
         }
     }
-}
 
-#[inline(always)]
-fn activate(values: &mut [f32], bias: Option<&[f32]>, function: impl Fn(f32) -> f32) {
-    if let Some(bias) = bias {
-        for (value, bias) in values.iter_mut().zip(bias) {
-            *value = function(*value + bias);
-        }
-    } else {
-        for value in values {
-            *value = function(*value);
+    /// Asks for what [`apply`](Self::apply) will read to finish `len` values from `index` on.
+    #[inline(always)]
+    pub(super) fn prefetch(&self, index: usize, len: usize) {
+        if let Self::Derive(outputs, Activation::Relu | Activation::Sigmoid) = self {
+            prefetch_run(outputs.as_ptr().wrapping_add(index), len);
         }
     }
 }
 
-/// Adds each row of `gradient` to `bias_gradient`, in order.
 #[inline(always)]
-pub(super) fn add_rows(gradient: &[f32], bias_gradient: &mut [f32]) {
-    for row in gradient.chunks_exact(bias_gradient.len()) {
-        for (sum, value) in bias_gradient.iter_mut().zip(row) {
-            *sum += value;
+fn activate(activation: Activation, values: &mut [f32]) {
+    match activation {
+        Activation::Identity => {}
+        Activation::Relu => {
+            for value in values {
+                *value = greater(*value, 0.0);
+            }
+        }
+        Activation::Sigmoid => {
+            for value in values {
+                *value = 1.0 / (1.0 + exp(-*value));
+            }
         }
     }
 }

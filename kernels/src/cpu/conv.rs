@@ -6,6 +6,7 @@ use super::Cpu;
 use super::activation::Epilogue;
 use super::gemm::{Operand, Product, blocks};
 use super::patches::Patches;
+use super::vector::dispatch;
 use crate::Conv;
 
 /// The size of a piece of unfolded windows that stays in L2.
@@ -114,10 +115,12 @@ impl Cpu {
                 lines.end * patches.input_line,
             );
             // Samples are cleared and finished as the pieces reach them, while they are in cache.
-            arch.dispatch(
-                #[inline(always)]
-                || epilogue.apply(&mut input_gradient[finished..start], 0, finished),
-            );
+            dispatch!(arch, |simd| epilogue.apply(
+                simd,
+                &mut input_gradient[finished..start],
+                0,
+                finished
+            ));
             input_gradient[cleared..end].fill(0.0);
             (cleared, finished) = (end, start);
 
@@ -125,16 +128,21 @@ impl Cpu {
             let share = workers.streaming_share(lines.len(), windows.len() / lines.len());
             let parts = input_gradient[start..end].chunks_mut(share * patches.input_line);
             workers.run(parts.zip(lines.step_by(share)), |(image, line)| {
-                arch.dispatch(
-                    #[inline(always)]
-                    || patches.fold(windows, piece.lines.start, image, line),
-                );
+                dispatch!(arch, |simd| patches.fold(
+                    simd,
+                    windows,
+                    piece.lines.start,
+                    image,
+                    line
+                ));
             });
         }
-        arch.dispatch(
-            #[inline(always)]
-            || epilogue.apply(&mut input_gradient[finished..], 0, finished),
-        );
+        dispatch!(arch, |simd| epilogue.apply(
+            simd,
+            &mut input_gradient[finished..],
+            0,
+            finished
+        ));
     }
 
     fn unfold(&mut self, patches: &Patches, input: &[f32], piece: &Piece) {
@@ -146,10 +154,7 @@ impl Cpu {
         workers.run(
             parts.zip(piece.lines.clone().step_by(share)),
             |(windows, line)| {
-                arch.dispatch(
-                    #[inline(always)]
-                    || patches.unfold(input, line, windows),
-                );
+                dispatch!(arch, |simd| patches.unfold(simd, input, line, windows));
             },
         );
     }

@@ -1,9 +1,9 @@
 //! Copies, and conversions between `f32` and the 16-bit floats.
 
-use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
 use pulp::Arch;
 
+use super::simd::{narrow_f16, widen_f16};
 use super::{values, values_mut};
 use crate::{DType, Element, Result, Span, SpanMut};
 
@@ -15,11 +15,11 @@ pub(super) trait Narrow: Element {
 
 impl Narrow for f16 {
     fn widen(source: &[Self], target: &mut [f32]) {
-        source.convert_to_f32_slice(target);
+        widen_f16(source, target);
     }
 
     fn narrow(source: &[f32], target: &mut [Self]) {
-        target.convert_from_f32_slice(source);
+        narrow_f16(source, target);
     }
 }
 
@@ -28,7 +28,7 @@ impl Narrow for bf16 {
     #[inline(always)]
     fn widen(source: &[Self], target: &mut [f32]) {
         for (target, source) in target.iter_mut().zip(source) {
-            *target = source.to_f32();
+            *target = f32::from_bits(u32::from(source.to_bits()) << 16);
         }
     }
 

@@ -1,8 +1,9 @@
 //! Softmax cross-entropy.
 
-use pulp::Arch;
+use pulp::{Arch, Simd};
 
-use super::math::{LEAST_GRADIENT, exp, flush, greater};
+use super::math::{LEAST_GRADIENT, exp, flush};
+use super::vector::{add, dispatch};
 use crate::{CrossEntropy, Result};
 
 /// Partial results kept side by side. Fixed, so that sums do not depend on the instruction set.
@@ -16,94 +17,93 @@ pub(super) fn cross_entropy(arch: Arch, args: CrossEntropy) -> Result<()> {
     let gradient = args.gradient.map(super::values_mut::<f32>).transpose()?;
     let totals = args.totals.into_slice::<f64>()?;
     let mut gradient_rows = gradient.unwrap_or_default().chunks_exact_mut(args.classes);
-    arch.dispatch(
-        #[inline(always)]
-        || {
-            for (logits, &label) in logits.chunks_exact(args.classes).zip(labels) {
-                let label = usize::try_from(label).unwrap_or(usize::MAX);
-                let (loss, correct) = one_row(logits, label, args.scale, gradient_rows.next());
-                totals[0] += loss;
-                totals[1] += f64::from(correct);
-            }
-        },
+    dispatch!(
+        arch,
+        |simd| for (logits, &label) in logits.chunks_exact(args.classes).zip(labels) {
+            let label = usize::try_from(label).unwrap_or(usize::MAX);
+            let (loss, correct) = one_row(simd, logits, label, args.scale, gradient_rows.next());
+            totals[0] += loss;
+            totals[1] += f64::from(correct);
+        }
     );
     Ok(())
 }
 
+/// The row's loss, and whether its first largest logit is the label's.
 #[inline(always)]
-fn one_row(logits: &[f32], label: usize, scale: f32, gradient: Option<&mut [f32]>) -> (f64, bool) {
-    let largest = fold(
-        logits,
-        f32::NEG_INFINITY,
-        #[inline(always)]
-        |x| x,
-        greater,
-    );
-    let sum = match gradient {
-        None => fold(
-            logits,
-            0.0,
-            #[inline(always)]
-            |x| exp(x - largest),
-            add,
-        ),
-        Some(gradient) => {
-            for (value, logit) in gradient.iter_mut().zip(logits) {
-                *value = exp(logit - largest);
-            }
-            let sum = fold(
-                gradient,
-                0.0,
-                #[inline(always)]
-                |x| x,
-                add,
-            );
-            if let Some(value) = gradient.get_mut(label) {
-                *value -= sum;
-            }
-            let factor = scale / sum;
-            for value in gradient {
-                *value = flush(*value * factor, LEAST_GRADIENT);
-            }
-            sum
+fn one_row<S: Simd>(
+    simd: S,
+    logits: &[f32],
+    label: usize,
+    scale: f32,
+    gradient: Option<&mut [f32]>,
+) -> (f64, bool) {
+    let largest = largest(simd, logits);
+    let mut sums = [0.0; LANES];
+    let sum = if let Some(gradient) = gradient {
+        exponentiate(simd, logits, largest, gradient, &mut sums);
+        let sum = sums.iter().sum::<f32>();
+        if let Some(value) = gradient.get_mut(label) {
+            *value -= sum;
         }
+        let factor = scale / sum;
+        for value in gradient {
+            *value = flush(*value * factor, LEAST_GRADIENT);
+        }
+        sum
+    } else {
+        let mut scratch = [0.0; 4 * LANES];
+        for logits in logits.chunks(scratch.len()) {
+            exponentiate(
+                simd,
+                logits,
+                largest,
+                &mut scratch[..logits.len()],
+                &mut sums,
+            );
+        }
+        sums.iter().sum()
     };
     let chosen = logits.get(label).copied().unwrap_or(f32::NAN);
-    let loss = f64::from(sum).ln() + (f64::from(largest) - f64::from(chosen));
+    let loss = f64::from(sum.ln()) + (f64::from(largest) - f64::from(chosen));
     (
         loss,
         chosen == largest && !logits[..label].contains(&largest),
     )
 }
 
+/// NaN may be passed over: it reaches the loss through the exponentials.
 #[inline(always)]
-fn add(first: f32, second: f32) -> f32 {
-    first + second
+fn largest<S: Simd>(simd: S, values: &[f32]) -> f32 {
+    let (vectors, rest) = S::as_simd_f32s(values);
+    let mut lanes = simd.splat_f32s(f32::NEG_INFINITY);
+    for &vector in vectors {
+        lanes = simd.max_f32s(lanes, vector);
+    }
+    rest.iter()
+        .copied()
+        .fold(simd.reduce_max_f32s(lanes), f32::max)
 }
 
+/// Writes `exp(logit - largest)`, and adds those values to `sums` in turn.
 #[inline(always)]
-fn fold(
-    values: &[f32],
-    start: f32,
-    map: impl Fn(f32) -> f32,
-    combine: impl Fn(f32, f32) -> f32,
-) -> f32 {
-    let (groups, rest) = values.as_chunks::<LANES>();
-    let mut lanes = [start; LANES];
+fn exponentiate<S: Simd>(
+    simd: S,
+    logits: &[f32],
+    largest: f32,
+    output: &mut [f32],
+    sums: &mut [f32; LANES],
+) {
+    for (value, logit) in output.iter_mut().zip(logits) {
+        *value = exp(logit - largest);
+    }
+    let (groups, rest) = output.as_chunks::<LANES>();
+    let mut lanes = *sums;
     for group in groups {
-        for lane in 0..LANES {
-            lanes[lane] = combine(lanes[lane], map(group[lane]));
-        }
+        add(simd, &mut lanes, group);
     }
-    for (lane, &value) in lanes.iter_mut().zip(rest) {
-        *lane = combine(*lane, map(value));
+    *sums = lanes;
+    for (sum, value) in sums.iter_mut().zip(rest) {
+        *sum += value;
     }
-    let mut width = LANES / 2;
-    while width > 0 {
-        for lane in 0..width {
-            lanes[lane] = combine(lanes[lane], lanes[lane + width]);
-        }
-        width /= 2;
-    }
-    lanes[0]
 }

@@ -12,12 +12,14 @@ mod gemm;
 mod loss;
 mod math;
 mod patches;
+mod peak;
 mod pool;
 mod reduce;
 mod sgd;
 mod simd;
 #[cfg(test)]
 mod tests;
+mod vector;
 mod workers;
 
 use pulp::Arch;
@@ -30,8 +32,10 @@ use crate::{
 use activation::Epilogue;
 pub(crate) use convert::copy;
 use gemm::{Multiplier, Operand, Product};
+pub use peak::cpu_peak_flops;
 use reduce::Fold;
 pub(crate) use reduce::reduce;
+use vector::dispatch;
 use workers::Workers;
 
 /// More threads than any node has cores.
@@ -216,9 +220,11 @@ impl Device for Cpu {
             bias.fill(0.0);
         }
         if !bias.is_empty() {
-            self.multiplier.arch.dispatch(
-                #[inline(always)]
-                || activation::add_rows(above, bias),
+            dispatch!(
+                self.multiplier.arch,
+                |simd| for row in above.chunks_exact(bias.len()) {
+                    vector::add(simd, bias, row);
+                }
             );
         }
         match args.layer {

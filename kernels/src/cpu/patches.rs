@@ -5,10 +5,10 @@
 
 use std::ops::Range;
 
-use crate::Conv;
+use pulp::Simd;
 
-/// A run this short is copied as one fixed block, which is far cheaper than a call to `memcpy`.
-const SHORT_RUN: usize = 16;
+use super::vector::add;
+use crate::Conv;
 
 /// A convolution's windows, as the rows of a matrix.
 #[derive(Clone, Copy)]
@@ -69,34 +69,59 @@ impl Patches {
 
     /// Writes the windows of the output lines from `first_line` on.
     #[inline(always)]
-    pub(super) fn unfold(&self, input: &[f32], first_line: usize, patches: &mut [f32]) {
-        let row_len = self.len / self.conv.kernel;
+    pub(super) fn unfold<S: Simd>(
+        &self,
+        _: S,
+        input: &[f32],
+        first_line: usize,
+        patches: &mut [f32],
+    ) {
+        let Conv {
+            input: shape,
+            kernel,
+            stride,
+            padding,
+            ..
+        } = self.conv;
+        let row_len = self.len / kernel;
         for (line, patches) in (first_line..).zip(patches.chunks_mut(self.per_line * self.len)) {
             let (sample, y) = (line / self.output_height, line % self.output_height);
-            let image = &input[sample * self.conv.input.elements()..];
-            let top = (y * self.conv.stride).wrapping_sub(self.conv.padding);
+            let image = &input[sample * shape.elements()..];
+            let inside = |at: usize, extent: usize| {
+                at * stride >= padding && at * stride + kernel <= extent + padding
+            };
             for x in 0..self.per_line {
-                let (run, before) = self.run(x);
-                for row in 0..self.conv.kernel {
-                    // Rows are written in order, so whatever spills over is soon overwritten.
-                    let target = &mut patches[x * self.len + row * row_len..];
-                    let y = top.wrapping_add(row);
-                    if y >= self.conv.input.height {
-                        target[..row_len].fill(0.0);
-                        continue;
-                    }
-                    if run.len() < row_len {
-                        target[..before].fill(0.0);
-                    }
-                    copy_spilling(
-                        &image[y * self.input_line + run.start..],
-                        &mut target[before..],
-                        run.len(),
-                    );
-                    if run.len() < row_len {
-                        target[before + run.len()..row_len].fill(0.0);
-                    }
+                let window = &mut patches[x * self.len..];
+                if !(inside(y, shape.height) && inside(x, shape.width)) {
+                    self.unfold_padded(image, y, x, &mut window[..self.len]);
+                    continue;
                 }
+                let corner = (y * stride - padding) * self.input_line
+                    + (x * stride - padding) * shape.channels;
+                // Rows are written in order, so whatever spills over is soon overwritten.
+                for row in 0..kernel {
+                    copy_spilling::<S>(
+                        &image[corner + row * self.input_line..],
+                        &mut window[row * row_len..],
+                        row_len,
+                    );
+                }
+            }
+        }
+    }
+
+    /// Writes a window that reaches into the padding.
+    fn unfold_padded(&self, image: &[f32], y: usize, x: usize, window: &mut [f32]) {
+        let (run, before) = self.run(x);
+        window.fill(0.0);
+        for (row, target) in window
+            .chunks_exact_mut(self.len / self.conv.kernel)
+            .enumerate()
+        {
+            let y = (y * self.conv.stride + row).wrapping_sub(self.conv.padding);
+            if y < self.conv.input.height {
+                target[before..][..run.len()]
+                    .copy_from_slice(&image[y * self.input_line..][run.clone()]);
             }
         }
     }
@@ -111,8 +136,9 @@ impl Patches {
     /// Adds the windows of the output lines from `first_line` on to the part of `image` that they
     /// cover. `image` holds the input lines from `image_line` on.
     #[inline(always)]
-    pub(super) fn fold(
+    pub(super) fn fold<S: Simd>(
         &self,
+        simd: S,
         patches: &[f32],
         first_line: usize,
         image: &mut [f32],
@@ -132,8 +158,13 @@ impl Patches {
                 for x in 0..self.per_line {
                     let (run, before) = self.run(x);
                     let source = &patches[x * self.len + row * row_len + before..];
-                    for (target, source) in target[run].iter_mut().zip(source) {
-                        *target += source;
+                    if run.len() >= S::F32_LANES {
+                        add(simd, &mut target[run], source);
+                    } else {
+                        target[run]
+                            .iter_mut()
+                            .zip(source)
+                            .for_each(|(target, source)| *target += source);
                     }
                 }
             }
@@ -141,11 +172,15 @@ impl Patches {
     }
 }
 
-/// Copies at least `len` values, and perhaps a few more.
+/// Copies at least `len` values. A short run goes as one vector, which is far cheaper than a call
+/// to `memcpy`.
 #[inline(always)]
-fn copy_spilling(source: &[f32], target: &mut [f32], len: usize) {
-    match (source.first_chunk::<SHORT_RUN>(), target.first_chunk_mut()) {
-        (Some(source), Some(target)) if len <= SHORT_RUN => *target = *source,
+fn copy_spilling<S: Simd>(source: &[f32], target: &mut [f32], len: usize) {
+    match (
+        S::as_simd_f32s(source).0.first(),
+        S::as_mut_simd_f32s(target).0.first_mut(),
+    ) {
+        (Some(source), Some(target)) if len <= S::F32_LANES => *target = *source,
         _ => target[..len].copy_from_slice(&source[..len]),
     }
 }

@@ -1,11 +1,13 @@
 //! Max pooling, with a vector's worth of channels at a time.
 
+use std::ops::Range;
+
+use pulp::Simd;
+
 use super::Cpu;
 use super::activation::Epilogue;
-use super::math::greater;
+use super::vector::{dispatch, load, store};
 use crate::{Activation, Pool};
-
-const LANES: usize = 8;
 
 impl Cpu {
     pub(super) fn pool_forward(&self, pool: Pool, input: &[f32], output: &mut [f32]) {
@@ -17,10 +19,7 @@ impl Cpu {
             .zip(output.chunks_mut(samples * outputs));
         workers.run(parts, |(input, output)| {
             for (input, output) in input.chunks(inputs).zip(output.chunks_mut(outputs)) {
-                arch.dispatch(
-                    #[inline(always)]
-                    || forward(&pool, input, output),
-                );
+                dispatch!(arch, |simd| forward(simd, &pool, input, output));
             }
         });
     }
@@ -42,29 +41,35 @@ impl Cpu {
         workers.run(parts, |((input, above), below)| {
             let sources = input.chunks(inputs).zip(above.chunks(outputs));
             for ((input, above), below) in sources.zip(below.chunks_mut(inputs)) {
-                arch.dispatch(
-                    #[inline(always)]
-                    || {
-                        backward(&pool, input, above, below);
-                        Epilogue::Derive(input, activation).apply(below, 0, 0);
-                    },
-                );
+                dispatch!(arch, |simd| {
+                    backward(simd, &pool, input, above, below);
+                    Epilogue::Derive(input, activation).apply(simd, below, 0, 0);
+                });
             }
         });
     }
 }
 
-/// Calls `visit` with each window's corner in the input and its place in the output.
+/// Calls `visit` for each vector of channels in each window, with its place in the window's first
+/// pixel and its range in the output.
 #[inline(always)]
-fn each_window(pool: &Pool, mut visit: impl FnMut(usize, usize)) {
+fn each_window<S: Simd>(pool: &Pool, mut visit: impl FnMut(usize, Range<usize>)) {
     let output = pool.output();
     for y in 0..output.height {
         for x in 0..output.width {
-            let corner = (y * pool.input.width + x) * pool.stride;
-            visit(
-                corner * output.channels,
-                (y * output.width + x) * output.channels,
-            );
+            let corner = offset(pool, y, x) * pool.stride;
+            let place = (y * output.width + x) * output.channels;
+            let mut channel = 0;
+            while channel + S::F32_LANES <= output.channels {
+                visit(
+                    corner + channel,
+                    place + channel..place + channel + S::F32_LANES,
+                );
+                channel += S::F32_LANES;
+            }
+            if channel < output.channels {
+                visit(corner + channel, place + channel..place + output.channels);
+            }
         }
     }
 }
@@ -76,75 +81,55 @@ fn offset(pool: &Pool, y: usize, x: usize) -> usize {
 }
 
 #[inline(always)]
-fn forward(pool: &Pool, input: &[f32], output: &mut [f32]) {
-    let channels = pool.input.channels;
-    each_window(
+fn forward<S: Simd>(simd: S, pool: &Pool, input: &[f32], output: &mut [f32]) {
+    each_window::<S>(
         pool,
         #[inline(always)]
         |corner, place| {
-            let (groups, rest) = output[place..][..channels].as_chunks_mut::<LANES>();
-            for (index, group) in groups.iter_mut().enumerate() {
-                *group = maxima(pool, &input[corner + index * LANES..]);
-            }
-            for (index, value) in rest.iter_mut().enumerate() {
-                [*value] = maxima(pool, &input[corner + groups.len() * LANES + index..]);
-            }
+            store(
+                simd,
+                &mut output[place],
+                maxima(simd, pool, &input[corner..]),
+            );
         },
     );
 }
 
+/// Adds each channel's gradient to the first place in its window that holds the maximum.
 #[inline(always)]
-fn backward(pool: &Pool, input: &[f32], above: &[f32], below: &mut [f32]) {
-    let channels = pool.input.channels;
+fn backward<S: Simd>(simd: S, pool: &Pool, input: &[f32], above: &[f32], below: &mut [f32]) {
     below.fill(0.0);
-    each_window(
+    let zero = simd.splat_f32s(0.0);
+    each_window::<S>(
         pool,
         #[inline(always)]
         |corner, place| {
-            let (groups, rest) = above[place..][..channels].as_chunks::<LANES>();
-            for (index, &group) in groups.iter().enumerate() {
-                let start = corner + index * LANES;
-                route(pool, &input[start..], group, &mut below[start..]);
-            }
-            for (index, &value) in rest.iter().enumerate() {
-                let start = corner + groups.len() * LANES + index;
-                route(pool, &input[start..], [value], &mut below[start..]);
+            let maxima = maxima(simd, pool, &input[corner..]);
+            let mut unclaimed = load(simd, &above[place.clone()]);
+            for y in 0..pool.kernel {
+                for x in 0..pool.kernel {
+                    let at = corner + offset(pool, y, x);
+                    let loses = simd.less_than_f32s(load(simd, &input[at..]), maxima);
+                    let below = &mut below[at..at + place.len()];
+                    let share = simd.select_f32s(loses, zero, unclaimed);
+                    store(simd, below, simd.add_f32s(load(simd, below), share));
+                    unclaimed = simd.select_f32s(loses, unclaimed, zero);
+                }
             }
         },
     );
 }
 
+/// Each channel's greatest value in a window, or NaN if it holds one.
 #[inline(always)]
-fn maxima<const N: usize>(pool: &Pool, window: &[f32]) -> [f32; N] {
-    let mut maxima = [f32::NEG_INFINITY; N];
+fn maxima<S: Simd>(simd: S, pool: &Pool, window: &[f32]) -> S::f32s {
+    let mut maxima = simd.splat_f32s(f32::NEG_INFINITY);
     for y in 0..pool.kernel {
         for x in 0..pool.kernel {
-            let values = &window[offset(pool, y, x)..][..N];
-            for lane in 0..N {
-                maxima[lane] = greater(maxima[lane], values[lane]);
-            }
+            let values = load(simd, &window[offset(pool, y, x)..]);
+            let greater = simd.select_f32s(simd.greater_than_f32s(values, maxima), values, maxima);
+            maxima = simd.select_f32s(simd.equal_f32s(values, values), greater, values);
         }
     }
     maxima
-}
-
-/// Adds each channel's gradient to the first place in the window that holds its maximum.
-#[inline(always)]
-fn route<const N: usize>(pool: &Pool, window: &[f32], mut gradient: [f32; N], below: &mut [f32]) {
-    let maxima = maxima::<N>(pool, window);
-    for y in 0..pool.kernel {
-        for x in 0..pool.kernel {
-            let values = &window[offset(pool, y, x)..][..N];
-            let mut shares = [0.0; N];
-            for lane in 0..N {
-                let wins = (values[lane] == maxima[lane]) | values[lane].is_nan();
-                shares[lane] = if wins { gradient[lane] } else { 0.0 };
-                gradient[lane] = if wins { 0.0 } else { gradient[lane] };
-            }
-            let below = &mut below[offset(pool, y, x)..][..N];
-            for lane in 0..N {
-                below[lane] += shares[lane];
-            }
-        }
-    }
 }

@@ -22,6 +22,7 @@ use problem::Arguments;
 pub use problem::{Pass, Problem};
 use tensor::{GUARD, Tensor, is_integer, poison, reader, scramble};
 
+pub use crate::cpu::cpu_peak_flops;
 use crate::{Buffer, DType, Device, Error, Place, Precision, Result, Span, SpanMut};
 
 /// Terms of the reference to sum for one output. A larger output is sampled.

@@ -102,18 +102,28 @@ impl<'a> Rectangle<'a> {
         })
     }
 
-    /// Part of a row, in the coordinates of the whole matrix.
+    /// Parts of `ROWS` rows from `row` on, in the coordinates of the whole matrix.
     #[inline(always)]
-    pub(super) fn row(&mut self, row: usize, cols: Range<usize>) -> &mut [f32] {
-        assert!(self.rows.contains(&row));
+    pub(super) fn tile<const ROWS: usize>(
+        &mut self,
+        row: usize,
+        cols: Range<usize>,
+    ) -> [&mut [f32]; ROWS] {
+        assert!(self.rows.contains(&row) && ROWS <= self.rows.end - row);
         assert!(
             self.cols.start <= cols.start && cols.start <= cols.end && cols.end <= self.cols.end
         );
-        // SAFETY: the range lies in the rectangle, and `self` stays borrowed while it is in use.
-        unsafe {
-            let start = self.origin.add(row * self.stride + cols.start);
+        // SAFETY: the rows are distinct and lie in the rectangle, and `self` stays borrowed.
+        std::array::from_fn(|r| unsafe {
+            let start = self.origin.add((row + r) * self.stride + cols.start);
             std::slice::from_raw_parts_mut(start, cols.end - cols.start)
-        }
+        })
+    }
+
+    #[inline(always)]
+    pub(super) fn row(&mut self, row: usize, cols: Range<usize>) -> &mut [f32] {
+        let [row] = self.tile(row, cols);
+        row
     }
 
     /// The address of an element, for prefetching.

@@ -152,7 +152,7 @@ impl WithSimd for Share<'_> {
         } = self;
         let total_depth = product.left.cols;
         if total_depth == 0 {
-            return scale_only(&product, &mut out);
+            return scale_only(simd, &product, &mut out);
         }
         let block_depth = even_size(total_depth, BLOCK_DEPTH, CACHE_LINE_FLOATS);
         let widest = (BLOCK_FLOATS / block_depth / WIDEST_PANEL).max(1) * WIDEST_PANEL;
@@ -192,9 +192,16 @@ impl WithSimd for Share<'_> {
                             alpha: product.alpha,
                             beta: if depth.start == 0 { product.beta } else { 1.0 },
                         };
+                        if depth.end == total_depth {
+                            for row in row..rows.end.min(row + TILE_ROWS) {
+                                product
+                                    .epilogue
+                                    .prefetch(row * product.right.cols + cols.start, cols.len());
+                            }
+                        }
                         let done = multiply_rows(simd, &strip, &mut out, row..rows.end);
                         if depth.end == total_depth {
-                            finish(&product, &mut out, done.clone(), cols.clone());
+                            finish(simd, &product, &mut out, done.clone(), cols.clone());
                         }
                         row = done.end;
                         since_poll += done.len() * depth.len() * cols.len();
@@ -235,17 +242,23 @@ fn multiply_rows<S: Simd>(
 }
 
 #[inline(always)]
-fn finish(product: &Product, out: &mut Rectangle, rows: Range<usize>, cols: Range<usize>) {
+fn finish<S: Simd>(
+    simd: S,
+    product: &Product,
+    out: &mut Rectangle,
+    rows: Range<usize>,
+    cols: Range<usize>,
+) {
     for row in rows {
         let index = row * product.right.cols + cols.start;
         product
             .epilogue
-            .apply(out.row(row, cols.clone()), cols.start, index);
+            .apply(simd, out.row(row, cols.clone()), cols.start, index);
     }
 }
 
 /// A product of depth zero has no terms, but still scales and finishes its output.
-fn scale_only(product: &Product, out: &mut Rectangle) {
+fn scale_only<S: Simd>(simd: S, product: &Product, out: &mut Rectangle) {
     for row in out.rows() {
         for value in out.row(row, out.cols()) {
             *value = if product.beta == 0.0 {
@@ -255,7 +268,7 @@ fn scale_only(product: &Product, out: &mut Rectangle) {
             };
         }
     }
-    finish(product, out, out.rows(), out.cols());
+    finish(simd, product, out, out.rows(), out.cols());
 }
 
 /// A block size up to `limit`, a multiple of `unit`, that cuts `length` into nearly equal blocks.

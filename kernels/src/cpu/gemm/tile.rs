@@ -6,6 +6,7 @@ use pulp::Simd;
 
 use super::matrix::Rectangle;
 use crate::cpu::simd::{CACHE_LINE_FLOATS, prefetch};
+use crate::cpu::vector::{load, store};
 
 /// Rows of a full tile.
 pub(super) const TILE_ROWS: usize = 6;
@@ -92,21 +93,24 @@ impl Strip<'_> {
         let sums = products::<S, ROWS, VECTORS>(simd, left, right.as_chunks().0);
 
         let (alpha, beta) = (simd.splat_f32s(self.alpha), simd.splat_f32s(self.beta));
-        for (r, sums) in sums.into_iter().enumerate() {
-            let (whole, rest) = S::as_mut_simd_f32s(out.row(row + r, cols.clone()));
-            for (v, sum) in sums.into_iter().enumerate() {
-                let mut value = simd.mul_f32s(alpha, sum);
-                if let Some(target) = whole.get_mut(v) {
-                    if self.beta != 0.0 {
-                        value = simd.mul_add_f32s(beta, *target, value);
-                    }
-                    *target = value;
-                } else {
-                    if self.beta != 0.0 {
-                        value = simd.mul_add_f32s(beta, simd.partial_load_f32s(rest), value);
-                    }
-                    simd.partial_store_f32s(rest, value);
+        if cols.len() == width && self.beta == 0.0 {
+            for (sums, row) in sums
+                .into_iter()
+                .zip(out.tile::<ROWS>(row, cols.start..cols.start + width))
+            {
+                for (target, sum) in S::as_mut_simd_f32s(row).0.iter_mut().zip(sums) {
+                    *target = simd.mul_f32s(alpha, sum);
                 }
+            }
+            return;
+        }
+        for (sums, row) in sums.into_iter().zip(out.tile::<ROWS>(row, cols)) {
+            for (v, sum) in sums.into_iter().enumerate() {
+                let (target, mut value) = (&mut row[v * S::F32_LANES..], simd.mul_f32s(alpha, sum));
+                if self.beta != 0.0 {
+                    value = simd.mul_add_f32s(beta, load(simd, target), value);
+                }
+                store(simd, target, value);
             }
         }
     }
