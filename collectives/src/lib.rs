@@ -1,1 +1,42 @@
 //! Collective algorithms as checkable plans, over MPI and threads.
+//!
+//! Each rank gets a [`Communicator`] from [`run_threads`] or `run_mpi`. It runs a [`Collective`]
+//! on a borrowed buffer, or starts one on a lease and polls it while it computes.
+//!
+//! ```
+//! use dmlbench_collectives::{Algorithm, Collective, run_threads};
+//!
+//! let sums = run_threads(4, |communicator| {
+//!     let mut values = [communicator.rank() as f32, 1.0];
+//!     communicator.run(&Collective::allreduce(Algorithm::RING), values.as_mut_slice().into())?;
+//!     Ok(values)
+//! })?;
+//! assert_eq!(sums, [[6.0, 4.0]; 4]);
+//! # Ok::<(), dmlbench_collectives::Error>(())
+//! ```
+
+mod algorithms;
+mod auto;
+mod collective;
+mod communicator;
+mod error;
+mod graph;
+mod operation;
+pub mod plan;
+mod region;
+mod runtime;
+mod shared;
+mod transport;
+
+pub use algorithms::Algorithm;
+pub use auto::{Rule, Tuning};
+pub use collective::Collective;
+pub use communicator::{Communicator, Completed, Request};
+pub use dmlbench_kernels::ReduceOp;
+pub use error::{BoxError, Error, Result};
+pub use graph::Graph;
+pub use operation::Operation;
+pub use runtime::Traffic;
+pub use transport::{Link, run_threads};
+#[cfg(feature = "mpi")]
+pub use transport::{mpi_library, run_mpi};

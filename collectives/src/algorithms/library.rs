@@ -1,0 +1,27 @@
+//! The MPI library's own collectives, called in place: the baseline.
+
+use super::{Algorithm, Definition};
+use crate::Error;
+use crate::Operation::{
+    Allgather, Allreduce, Alltoall, Broadcast, PingPong, Reduce, ReduceScatter, Sendrecv, Stream,
+};
+
+pub(super) const MPI: Algorithm = Algorithm(&Definition::runner(
+    "mpi",
+    &[
+        Allreduce,
+        Broadcast,
+        Reduce,
+        Allgather,
+        ReduceScatter,
+        Alltoall,
+        Sendrecv,
+        PingPong,
+        Stream,
+    ],
+    |communicator, _| {
+        communicator.library()?.ok_or_else(|| {
+            Error::Invalid("`mpi` needs the MPI transport, without an emulated link".into())
+        })
+    },
+));

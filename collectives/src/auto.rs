@@ -1,0 +1,130 @@
+//! How `auto` picks an algorithm, and every algorithm its segment size.
+
+use dmlbench_kernels::Place;
+use serde::{Deserialize, Serialize};
+
+use crate::{Algorithm, Collective, Operation};
+
+/// Under the eager limit of TCP in Open MPI (64 KiB), so no segment waits for a handshake.
+const NETWORK_SEGMENT: usize = 32 << 10;
+/// Small enough to stay in the second-level cache between its arrival and its addition.
+const NODE_SEGMENT: usize = 256 << 10;
+/// Every segment costs a GPU a launch and a wait, which only megabytes pay for.
+const GPU_SEGMENT: usize = 16 << 20;
+/// Up to here a network's latency outweighs its bandwidth, so the fewest rounds win.
+const LATENCY_BOUND: usize = 8 << 10;
+
+/// How the ranks of a communicator are spread.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Fabric {
+    pub(crate) ranks: usize,
+    pub(crate) nodes: usize,
+}
+
+/// Measured choices for `auto`. Where no rule applies, the built-in defaults do.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Tuning {
+    /// The rules, in any order.
+    #[serde(rename = "rule", default)]
+    pub rules: Vec<Rule>,
+}
+
+/// The best way found to run one operation on host memory, from one size up to the next rule's.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Rule {
+    /// The operation.
+    pub operation: Operation,
+    /// The ranks that it was measured on.
+    pub ranks: usize,
+    /// The nodes that they were spread over.
+    pub nodes: usize,
+    /// The smallest buffer that the rule covers.
+    pub from_bytes: usize,
+    /// The algorithm.
+    pub algo: Algorithm,
+    /// Its segment size; without one, the default.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub segment: Option<usize>,
+}
+
+impl Tuning {
+    /// `collective` with a real algorithm and a segment size.
+    pub(crate) fn resolve(
+        &self,
+        collective: &Collective,
+        fabric: Fabric,
+        bytes: usize,
+        place: Place,
+    ) -> Collective {
+        let mut chosen = *collective;
+        if chosen.algorithm == Algorithm::AUTO
+            && place == Place::Host
+            && let Some(rule) = self.rule(chosen.operation, fabric, bytes)
+        {
+            chosen.algorithm = rule.algo;
+            chosen.segment = chosen.segment.or(rule.segment);
+        }
+        if chosen.algorithm == Algorithm::AUTO {
+            chosen.algorithm = default_algorithm(chosen.operation, fabric, bytes, place);
+        }
+        if chosen.algorithm == Algorithm::HIERARCHICAL && chosen.between == Algorithm::AUTO {
+            let Fabric { ranks, nodes } = fabric;
+            chosen.between = network_allreduce(nodes, bytes / (ranks / nodes));
+        }
+        chosen.segment = chosen.segment.or(Some(match place {
+            Place::Host if fabric.nodes == 1 => NODE_SEGMENT,
+            Place::Host => NETWORK_SEGMENT,
+            Place::Cuda(_) => GPU_SEGMENT,
+        }));
+        chosen
+    }
+
+    fn rule(&self, operation: Operation, fabric: Fabric, bytes: usize) -> Option<&Rule> {
+        let applies = |rule: &&Rule| {
+            (rule.operation, rule.ranks, rule.nodes) == (operation, fabric.ranks, fabric.nodes)
+                && rule.from_bytes <= bytes
+        };
+        self.rules
+            .iter()
+            .filter(applies)
+            .max_by_key(|rule| rule.from_bytes)
+    }
+}
+
+fn default_algorithm(
+    operation: Operation,
+    fabric: Fabric,
+    bytes: usize,
+    place: Place,
+) -> Algorithm {
+    let Fabric { ranks, nodes } = fabric;
+    let fills_a_ring = fills_a_ring(ranks, bytes);
+    match operation {
+        Operation::Allreduce if place == Place::Host && nodes == 1 => Algorithm::SHM,
+        Operation::Allreduce if place == Place::Host && nodes < ranks => Algorithm::HIERARCHICAL,
+        Operation::Allreduce => network_allreduce(ranks, bytes),
+        Operation::Broadcast | Operation::Reduce if bytes < ranks * NODE_SEGMENT => Algorithm::TREE,
+        Operation::Broadcast | Operation::Reduce => Algorithm::RING,
+        Operation::Allgather | Operation::ReduceScatter if fills_a_ring => Algorithm::RING,
+        Operation::Alltoall if fills_a_ring => Algorithm::PAIRWISE,
+        Operation::Mix => Algorithm::GOSSIP,
+        _ => Algorithm::DIRECT,
+    }
+}
+
+fn network_allreduce(ranks: usize, bytes: usize) -> Algorithm {
+    if bytes <= LATENCY_BOUND {
+        Algorithm::DOUBLING
+    } else if fills_a_ring(ranks, bytes) {
+        Algorithm::RING
+    } else {
+        Algorithm::HALVING_DOUBLING
+    }
+}
+
+/// A ring's rounds grow with the ranks, so its chunks must be worth a message each.
+fn fills_a_ring(ranks: usize, bytes: usize) -> bool {
+    bytes >= ranks * LATENCY_BOUND
+}

@@ -1,0 +1,142 @@
+//! Everything that one rank has in flight, in all its groups.
+
+use std::any::Any;
+use std::sync::Weak;
+
+use dmlbench_kernels::Lease;
+use slab::Slab;
+
+use super::{Group, Traffic};
+use crate::Result;
+use crate::shared::Windows;
+use crate::transport::{Envelope, Ticket};
+
+/// What keeps a request's memory alive.
+pub(crate) enum Held {
+    /// The caller, which is waiting.
+    Borrowed,
+    Lease(Lease),
+    /// A letter on its way out, which nobody will ask about.
+    Letter(#[expect(dead_code, reason = "only owned")] Vec<u8>),
+}
+
+struct Request {
+    held: Held,
+    outcome: Option<Envelope>,
+}
+
+/// A point-to-point message that has yet to complete.
+struct Message {
+    request: usize,
+    group: usize,
+    ticket: Ticket,
+}
+
+#[derive(Default)]
+pub(crate) struct Engine {
+    // The groups come first, so that they are dropped before the memory they work on.
+    /// Each with a watch on the communicators that use it.
+    groups: Slab<(Group, Weak<dyn Any + Send + Sync>)>,
+    requests: Slab<Request>,
+    messages: Vec<Message>,
+    pub(crate) windows: Windows,
+    pub(crate) traffic: Traffic,
+    closed: bool,
+}
+
+impl Engine {
+    /// Adds a group, and drops those that are of no more use.
+    pub(crate) fn add_group(&mut self, group: Group, user: Weak<dyn Any + Send + Sync>) -> usize {
+        self.groups.retain(|index, (group, user)| {
+            user.strong_count() > 0
+                || !group.is_idle()
+                || self.messages.iter().any(|message| message.group == index)
+        });
+        self.groups.insert((group, user))
+    }
+
+    pub(crate) fn group(&mut self, index: usize) -> &mut Group {
+        &mut self.groups[index].0
+    }
+
+    pub(crate) fn take_group(&mut self, index: usize) -> Group {
+        self.groups.remove(index).0
+    }
+
+    /// Withdraws everything in flight, for good.
+    pub(crate) fn close(&mut self) {
+        self.closed = true;
+        self.messages.clear();
+        self.groups.clear();
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.closed
+    }
+
+    pub(crate) fn add_request(&mut self, held: Held) -> usize {
+        self.requests.insert(Request {
+            held,
+            outcome: None,
+        })
+    }
+
+    pub(crate) fn add_message(&mut self, group: usize, ticket: Ticket, held: Held) -> usize {
+        let request = self.add_request(held);
+        self.messages.push(Message {
+            request,
+            group,
+            ticket,
+        });
+        request
+    }
+
+    pub(crate) fn is_complete(&self, request: usize) -> bool {
+        self.requests[request].outcome.is_some()
+    }
+
+    /// Forgets a request that is complete or cancelled, and returns what it had.
+    pub(crate) fn take(&mut self, request: usize) -> (Held, Option<Envelope>) {
+        let Request { held, outcome } = self.requests.remove(request);
+        (held, outcome)
+    }
+
+    /// Withdraws a receive, which completes instead if it is already matched.
+    pub(crate) fn cancel(&mut self, request: usize) -> Result<()> {
+        if let Some(index) = self.messages.iter().position(|m| m.request == request) {
+            let Message { group, ticket, .. } = self.messages.remove(index);
+            self.requests[request].outcome = self.group(group).port.transport.cancel(ticket)?;
+        }
+        Ok(())
+    }
+
+    /// Advances everything once, and says whether anything happened.
+    pub(crate) fn progress(&mut self) -> Result<bool> {
+        let mut moved = false;
+        for (_, (group, _)) in &mut self.groups {
+            if !group.is_idle() {
+                let ended = |request| self.requests[request].outcome = Some(Envelope::default());
+                moved |= group.advance(&self.windows, &mut self.traffic, ended)?;
+            }
+        }
+        let mut index = 0;
+        while let Some(&Message {
+            request,
+            group,
+            ticket,
+        }) = self.messages.get(index)
+        {
+            let Some(envelope) = self.group(group).port.transport.test(ticket)? else {
+                index += 1;
+                continue;
+            };
+            moved = true;
+            self.messages.swap_remove(index);
+            self.requests[request].outcome = Some(envelope);
+            if let Held::Letter(_) = self.requests[request].held {
+                self.requests.remove(request);
+            }
+        }
+        Ok(moved)
+    }
+}

@@ -1,0 +1,43 @@
+//! Small buffers: every rank publishes its own, and adds up everyone's. One signal in all.
+
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use dmlbench_kernels::Span;
+
+use super::{Board, Call};
+use crate::Result;
+use crate::runtime::Progress;
+
+#[derive(Default)]
+pub(super) struct Swap {
+    turn: u64,
+    inputs: Vec<Span<'static>>,
+}
+
+impl Swap {
+    /// Two boxes are enough: nobody starts turn t + 2 before all have read turn t.
+    pub(super) fn begin(&mut self, board: &Board, call: &Call) -> Result<()> {
+        self.turn += 1;
+        self.inputs.clear();
+        let (counter, values) = board.swap_box(board.rank, self.turn, call.data);
+        values.copy_from(call.data)?;
+        counter.store(self.turn, Release);
+        Ok(())
+    }
+
+    pub(super) fn advance(&mut self, board: &Board, call: &Call) -> Result<Progress> {
+        for rank in (0..board.ranks)
+            .filter(|&rank| rank != board.rank)
+            .skip(self.inputs.len())
+        {
+            let (counter, values) = board.swap_box(rank, self.turn, call.data);
+            if counter.load(Acquire) != self.turn {
+                return Ok(Progress::Waiting);
+            }
+            self.inputs.push(values.span());
+        }
+        call.data
+            .fold(call.reduction(Some(board.rank)), &self.inputs)?;
+        Ok(Progress::Done)
+    }
+}

@@ -1,0 +1,91 @@
+//! What carries messages between ranks.
+
+mod link;
+#[cfg(feature = "mpi")]
+mod mpi;
+mod threads;
+mod throttled;
+
+pub use self::link::Link;
+#[cfg(feature = "mpi")]
+pub use self::mpi::{mpi_library, run_mpi};
+pub use self::threads::run_threads;
+pub(crate) use self::throttled::{Clock, Throttled};
+use crate::Result;
+use crate::region::Region;
+use crate::runtime::Runner;
+use crate::shared::Window;
+
+/// Point-to-point messages within one group of ranks.
+///
+/// Messages between two ranks with one tag match receives in the order posted. A send may stay
+/// incomplete until it is received. Once dropped, a transport writes to no region.
+pub(crate) trait Transport: Send {
+    fn send(&mut self, to: usize, tag: Tag, data: Region) -> Result<Ticket>;
+
+    /// Posts a receive from one rank or from any. The message may be shorter than `into`.
+    fn receive(&mut self, from: Option<usize>, tag: Tag, into: Region) -> Result<Ticket>;
+
+    /// Advances a send or a receive. Once it has returned an envelope, the ticket is spent.
+    fn test(&mut self, ticket: Ticket) -> Result<Option<Envelope>>;
+
+    /// The next message that a receive with these arguments would match, if there is one.
+    fn probe(&mut self, from: Option<usize>, tag: Tag) -> Result<Option<Envelope>>;
+
+    /// Withdraws a receive and spends its ticket, or returns the envelope if it was too late.
+    fn cancel(&mut self, ticket: Ticket) -> Result<Option<Envelope>>;
+
+    /// A separate channel between `members`, who all call this. It may block until they have.
+    fn subgroup(&mut self, members: &[usize]) -> Result<Box<dyn Transport>>;
+
+    /// Zeroed memory of these sizes, one per rank, that all can address. Every rank calls this,
+    /// and all are on one node. It may block until they have.
+    fn share(&mut self, sizes: &[usize]) -> Result<Window>;
+
+    /// The collectives of the library underneath, if there is one.
+    fn library(&self) -> Option<Box<dyn Runner>> {
+        None
+    }
+}
+
+/// The ranks of a launch, which fail together.
+pub(crate) trait World: Send + Sync {
+    /// Ends the launch. Where ranks are processes this does not return.
+    fn abort(&self, rank: usize, reason: &str);
+
+    /// The first failure of any rank.
+    fn check(&self) -> Result<()>;
+}
+
+/// Names a send or a receive in flight.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Ticket(pub(crate) usize);
+
+/// Who sent a message, and how long it is. Unspecified for a send.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Envelope {
+    pub(crate) source: usize,
+    pub(crate) bytes: usize,
+}
+
+/// Keeps apart the kinds of traffic in one group. Its value is below 2¹⁸.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Tag(pub(crate) u32);
+
+impl Tag {
+    /// Of the lane of a collective that runs in this slot of the window.
+    pub(crate) fn lane(slot: usize) -> Self {
+        Self(slot as u32)
+    }
+
+    pub(crate) fn user(tag: u16) -> Self {
+        Self(1 << 16 | u32::from(tag))
+    }
+
+    pub(crate) fn mail(tag: u16) -> Self {
+        Self(2 << 16 | u32::from(tag))
+    }
+
+    /// Of the mail that the communicator's own helpers send.
+    pub(crate) const HELPER: Self = Self(3 << 16);
+}

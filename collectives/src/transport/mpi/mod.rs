@@ -1,0 +1,123 @@
+//! Ranks as MPI processes.
+//!
+//! Invariant: MPI is called only between `run_mpi`'s start and its end, and by one thread at a
+//! time, since every transport and runner is used under its rank's lock.
+
+#![allow(unsafe_code)]
+
+mod library;
+mod transport;
+
+use std::ffi::{CStr, c_int};
+use std::sync::Arc;
+use std::time::Duration;
+
+use mpi::ffi;
+use mpi::traits::{Communicator as _, CommunicatorCollectives};
+
+use self::transport::Mpi;
+use super::World;
+use crate::{BoxError, Communicator, Error, Result};
+
+/// Initialises MPI, runs `body` as this process's rank, and finalises. Once per process.
+///
+/// An error or a panic is printed, and ends every process of the launch with status 1.
+pub fn run_mpi<T>(body: impl FnOnce(&Communicator) -> Result<T, BoxError>) -> Result<T> {
+    let (mut body, mut result) = (Some(body), None);
+    launch(&mut |communicator| {
+        result = body.take().map(|body| body(communicator)).transpose()?;
+        Ok(())
+    })?;
+    Ok(result.expect("a rank that fails does not return"))
+}
+
+/// The name and version of the MPI library. It needs no initialisation.
+pub fn mpi_library() -> String {
+    let text = mpi::environment::library_version().unwrap_or_default();
+    let name = text.split([',', '\n', '\0']).next().unwrap_or_default();
+    name.split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+fn launch(body: &mut dyn FnMut(&Communicator) -> Result<(), BoxError>) -> Result<()> {
+    let (universe, threading) = mpi::initialize_with_threading(mpi::Threading::Serialized)
+        .ok_or_else(|| Error::Invalid("a process can start MPI only once".into()))?;
+    let world = universe.world();
+    let mut leader = world.rank();
+    world.split_shared(leader).all_reduce_into(
+        &world.rank(),
+        &mut leader,
+        mpi::collective::SystemOperation::min(),
+    );
+    let mut leaders = vec![0; world.size() as usize];
+    world.all_gather_into(&leader, &mut leaders[..]);
+
+    let rank = world.rank() as usize;
+    let transport = Mpi::world().unwrap_or_else(|error| Processes::end(rank, &error.to_string()));
+    let nodes = leaders.into_iter().map(|leader| leader as usize).collect();
+    let communicator = Communicator::world(Arc::new(Processes), Box::new(transport), rank, nodes);
+    communicator.run_rank(&mut |communicator| {
+        if threading < mpi::Threading::Serialized {
+            return Err("the MPI library does not offer MPI_THREAD_SERIALIZED".into());
+        }
+        body(communicator)?;
+        Ok(communicator.barrier()?)
+    });
+    if communicator.has_shared_arenas() {
+        Processes::end(rank, "a shared arena outlived its launch");
+    }
+    // Sends that nobody received keep their memory until MPI has let go of it.
+    drop(universe);
+    drop(communicator);
+    Ok(())
+}
+
+struct Processes;
+
+impl Processes {
+    /// Ranks often fail alike. The others wait this long, so that only rank 0 says why.
+    const DEFERENCE: Duration = Duration::from_secs(2);
+
+    fn end(rank: usize, reason: &str) -> ! {
+        if rank > 0 {
+            std::thread::sleep(Self::DEFERENCE);
+        }
+        eprintln!("error: rank {rank}: {reason}");
+        // SAFETY: the module's invariant.
+        unsafe { ffi::MPI_Abort(ffi::RSMPI_COMM_WORLD, 1) };
+        std::process::exit(1)
+    }
+}
+
+impl World for Processes {
+    fn abort(&self, rank: usize, reason: &str) {
+        Self::end(rank, reason)
+    }
+
+    fn check(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+/// Turns the status of an MPI call into a result.
+fn checked(call: &str, status: c_int) -> Result<()> {
+    if status == ffi::MPI_SUCCESS as c_int {
+        return Ok(());
+    }
+    let mut text = [0u8; ffi::MPI_MAX_ERROR_STRING as usize + 1];
+    // SAFETY: the buffer has the size that MPI asks for.
+    unsafe { ffi::MPI_Error_string(status, text.as_mut_ptr().cast(), &mut 0) };
+    let text = CStr::from_bytes_until_nul(&text)
+        .unwrap_or_default()
+        .to_string_lossy();
+    Err(Error::Transport(format!("{call} failed: {text}")))
+}
+
+/// Calls an MPI function and checks its status. The caller answers for the arguments: handles
+/// are live, and memory is a [`Region`](crate::region::Region) or outlives the call.
+macro_rules! call {
+    ($function:ident($($argument:expr),* $(,)?)) => {
+        // SAFETY: the module's invariant, and the macro's.
+        $crate::transport::mpi::checked(stringify!($function), unsafe { ffi::$function($($argument),*) })
+    };
+}
+use call;

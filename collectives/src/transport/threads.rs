@@ -1,0 +1,394 @@
+//! Ranks as threads of one process.
+//!
+//! Sends are unbuffered, which is the strictest that MPI allows: a message is copied once, from
+//! the sender's memory to the receiver's, by whichever of them tests it first.
+
+use std::any::Any;
+use std::collections::{HashMap, VecDeque};
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicU8};
+use std::sync::{Arc, OnceLock};
+
+use dmlbench_kernels::{Buffer, DType, Place};
+use parking_lot::Mutex;
+use slab::Slab;
+
+use super::{Envelope, Tag, Ticket, Transport, World};
+use crate::error::require;
+use crate::region::Region;
+use crate::shared::Window;
+use crate::{BoxError, Communicator, Error, Result};
+
+/// The most ranks that run as threads.
+const MAX_RANKS: usize = 1024;
+
+/// Runs `body` on `ranks` threads, one rank each, and returns their results in rank order.
+///
+/// An error or a panic on one rank ends the waits of all others, and is the error returned.
+pub fn run_threads<T: Send>(
+    ranks: usize,
+    body: impl Fn(&Communicator) -> Result<T, BoxError> + Sync,
+) -> Result<Vec<T>> {
+    let results: Vec<_> = (0..ranks.min(MAX_RANKS))
+        .map(|_| Mutex::new(None))
+        .collect();
+    launch(ranks, &|communicator| {
+        *results[communicator.rank()].lock() = Some(body(communicator)?);
+        Ok(())
+    })?;
+    Ok(results.into_iter().filter_map(Mutex::into_inner).collect())
+}
+
+fn launch(
+    ranks: usize,
+    body: &(dyn Fn(&Communicator) -> Result<(), BoxError> + Sync),
+) -> Result<()> {
+    require!(
+        (1..=MAX_RANKS).contains(&ranks),
+        "threads run 1 to {MAX_RANKS} ranks, not {ranks}"
+    );
+    let process = Arc::new(Process {
+        failure: OnceLock::new(),
+        finished: (0..ranks).map(|_| AtomicBool::new(false)).collect(),
+    });
+    let channel = Arc::new(Channel::new(ranks));
+    std::thread::scope(|scope| {
+        for rank in 0..ranks {
+            let (process, channel) = (&process, &channel);
+            let run = move || {
+                let transport = Threads::boxed(process.clone(), channel.clone(), rank);
+                let world = Communicator::world(process.clone(), transport, rank, vec![0; ranks]);
+                world.run_rank(&mut |world| {
+                    body(world)?;
+                    process.finished[rank].store(true, Release);
+                    // Others may still have to fetch this rank's mail.
+                    while !process.finished.iter().all(|rank| rank.load(Acquire)) {
+                        process.check()?;
+                        std::thread::sleep(std::time::Duration::from_micros(200));
+                    }
+                    Ok(())
+                });
+            };
+            let thread = std::thread::Builder::new().name(format!("rank {rank}"));
+            if let Err(error) = thread.spawn_scoped(scope, run) {
+                process.abort(rank, &format!("cannot start a thread: {error}"));
+            }
+        }
+    });
+    process.check()
+}
+
+struct Process {
+    failure: OnceLock<(usize, String)>,
+    finished: Vec<AtomicBool>,
+}
+
+impl World for Process {
+    fn abort(&self, rank: usize, reason: &str) {
+        self.failure.get_or_init(|| (rank, reason.to_owned()));
+    }
+
+    fn check(&self) -> Result<()> {
+        match self.failure.get() {
+            None => Ok(()),
+            Some((rank, reason)) => Err(Error::Aborted {
+                rank: *rank,
+                reason: reason.clone(),
+            }),
+        }
+    }
+}
+
+/// What the first of some ranks made for all of them, and how many have yet to take it.
+type Meeting = (Arc<dyn Any + Send + Sync>, usize);
+
+/// What the ranks of one group share.
+struct Channel {
+    /// By receiver.
+    mailboxes: Vec<Mutex<Mailbox>>,
+    /// By the ranks that meet, and how often they have met before.
+    meetings: Mutex<HashMap<(Vec<usize>, u64), Meeting>>,
+}
+
+impl Channel {
+    fn new(ranks: usize) -> Self {
+        let mailboxes = (0..ranks).map(|_| Mutex::default()).collect();
+        Self {
+            mailboxes,
+            meetings: Mutex::default(),
+        }
+    }
+}
+
+/// The sends to one rank, and its receives, that wait for their other half.
+#[derive(Default)]
+struct Mailbox {
+    sends: VecDeque<Unmatched>,
+    receives: VecDeque<Unmatched>,
+}
+
+struct Unmatched {
+    source: Option<usize>,
+    tag: Tag,
+    message: Arc<Message>,
+}
+
+impl Unmatched {
+    fn matches(&self, source: Option<usize>, tag: Tag) -> bool {
+        self.tag == tag && (self.source == source || self.source.is_none() || source.is_none())
+    }
+}
+
+const UNMATCHED: u8 = 0;
+const MATCHED: u8 = 1;
+const COPYING: u8 = 2;
+const DELIVERED: u8 = 3;
+const BROKEN: u8 = 4;
+
+struct Message {
+    state: AtomicU8,
+    ends: Mutex<Ends>,
+}
+
+#[derive(Clone, Copy)]
+struct Ends {
+    source: usize,
+    data: Region,
+    into: Region,
+}
+
+impl Message {
+    /// Copies the message, if it is matched and nobody else has begun to.
+    fn deliver(&self) -> Result<()> {
+        if self.state.load(Acquire) != MATCHED || !self.claim(COPYING) {
+            return Ok(());
+        }
+        let Ends { source, data, into } = *self.ends.lock();
+        let copied = if data.bytes() <= into.bytes() {
+            into.copy_from(data)
+        } else {
+            let (sent, room) = (data.bytes(), into.bytes());
+            Err(Error::Mismatch(format!(
+                "rank {source} sent {sent} bytes to a receive of {room}"
+            )))
+        };
+        self.state
+            .store(if copied.is_ok() { DELIVERED } else { BROKEN }, Release);
+        copied
+    }
+
+    fn claim(&self, next: u8) -> bool {
+        self.state
+            .compare_exchange(MATCHED, next, AcqRel, Acquire)
+            .is_ok()
+    }
+
+    fn envelope(&self) -> Envelope {
+        let ends = self.ends.lock();
+        Envelope {
+            source: ends.source,
+            bytes: ends.data.bytes(),
+        }
+    }
+}
+
+struct Posted {
+    message: Arc<Message>,
+    receiver: usize,
+    /// Whether this rank made the message, and so may use it again.
+    own: bool,
+}
+
+struct Threads {
+    process: Arc<Process>,
+    channel: Arc<Channel>,
+    rank: usize,
+    posted: Slab<Posted>,
+    spare: VecDeque<Arc<Message>>,
+    meetings: HashMap<Vec<usize>, u64>,
+}
+
+impl Threads {
+    fn boxed(process: Arc<Process>, channel: Arc<Channel>, rank: usize) -> Box<dyn Transport> {
+        let (posted, spare, meetings) = Default::default();
+        Box::new(Self {
+            process,
+            channel,
+            rank,
+            posted,
+            spare,
+            meetings,
+        })
+    }
+
+    /// Posts one half of a message: a send to `peer`, or a receive from it.
+    fn post(&mut self, sending: bool, peer: Option<usize>, tag: Tag, region: Region) -> Ticket {
+        let (source, receiver) = match peer {
+            Some(to) if sending => (Some(self.rank), to),
+            from => (from, self.rank),
+        };
+        let mut mailbox = self.channel.mailboxes[receiver].lock();
+        let Mailbox { sends, receives } = &mut *mailbox;
+        let (ours, theirs) = if sending {
+            (sends, receives)
+        } else {
+            (receives, sends)
+        };
+        let position = theirs.iter().position(|other| other.matches(source, tag));
+        let other = position.and_then(|position| theirs.remove(position));
+        let own = other.is_none();
+        let message = other.map(|other| other.message).unwrap_or_else(|| {
+            let spare = self
+                .spare
+                .pop_front_if(|spare| Arc::get_mut(spare).is_some());
+            let message = spare.unwrap_or_else(|| {
+                let ends = Ends {
+                    source: 0,
+                    data: Region::EMPTY,
+                    into: Region::EMPTY,
+                };
+                Arc::new(Message {
+                    state: AtomicU8::new(UNMATCHED),
+                    ends: Mutex::new(ends),
+                })
+            });
+            ours.push_back(Unmatched {
+                source,
+                tag,
+                message: message.clone(),
+            });
+            message
+        });
+        {
+            let mut ends = message.ends.lock();
+            if sending {
+                (ends.source, ends.data) = (self.rank, region);
+            } else {
+                ends.into = region;
+            }
+        }
+        message
+            .state
+            .store(if own { UNMATCHED } else { MATCHED }, Release);
+        Ticket(self.posted.insert(Posted {
+            message,
+            receiver,
+            own,
+        }))
+    }
+
+    /// Takes a message out of its mailbox, unless it is already matched.
+    fn unpost(&self, posted: &Posted) -> bool {
+        let mut mailbox = self.channel.mailboxes[posted.receiver].lock();
+        let other = |unmatched: &Unmatched| !Arc::ptr_eq(&unmatched.message, &posted.message);
+        mailbox.sends.retain(other);
+        mailbox.receives.retain(other);
+        posted.message.state.load(Acquire) == UNMATCHED
+    }
+
+    /// The one `T` that `members` share. The first of them to come makes it.
+    fn meet<T: Send + Sync + 'static>(
+        &mut self,
+        members: &[usize],
+        make: impl FnOnce() -> Result<T>,
+    ) -> Result<Arc<T>> {
+        let count = self.meetings.entry(members.to_vec()).or_default();
+        *count += 1;
+        let key = (members.to_vec(), *count);
+        let mut meetings = self.channel.meetings.lock();
+        let (shared, absent) = match meetings.remove(&key) {
+            Some(meeting) => meeting,
+            None => (
+                Arc::new(make()?) as Arc<dyn Any + Send + Sync>,
+                members.len(),
+            ),
+        };
+        if absent > 1 {
+            meetings.insert(key, (shared.clone(), absent - 1));
+        }
+        let disorder = "ranks set up subgroups and windows in different orders";
+        shared
+            .downcast()
+            .map_err(|_| Error::Mismatch(disorder.into()))
+    }
+}
+
+impl Transport for Threads {
+    fn send(&mut self, to: usize, tag: Tag, data: Region) -> Result<Ticket> {
+        Ok(self.post(true, Some(to), tag, data))
+    }
+
+    fn receive(&mut self, from: Option<usize>, tag: Tag, into: Region) -> Result<Ticket> {
+        Ok(self.post(false, from, tag, into))
+    }
+
+    fn test(&mut self, ticket: Ticket) -> Result<Option<Envelope>> {
+        let posted = &self.posted[ticket.0];
+        posted.message.deliver()?;
+        // A broken message stays incomplete: the rank that broke it is ending the launch.
+        if posted.message.state.load(Acquire) != DELIVERED {
+            return Ok(None);
+        }
+        let Posted { message, own, .. } = self.posted.remove(ticket.0);
+        let envelope = message.envelope();
+        if own {
+            self.spare.push_back(message);
+        }
+        Ok(Some(envelope))
+    }
+
+    fn probe(&mut self, from: Option<usize>, tag: Tag) -> Result<Option<Envelope>> {
+        let mailbox = self.channel.mailboxes[self.rank].lock();
+        let send = mailbox.sends.iter().find(|send| send.matches(from, tag));
+        Ok(send.map(|send| send.message.envelope()))
+    }
+
+    fn cancel(&mut self, ticket: Ticket) -> Result<Option<Envelope>> {
+        if self.unpost(&self.posted[ticket.0]) {
+            self.posted.remove(ticket.0);
+            return Ok(None);
+        }
+        loop {
+            if let Some(envelope) = self.test(ticket)? {
+                return Ok(Some(envelope));
+            }
+            self.process.check()?;
+            std::thread::yield_now();
+        }
+    }
+
+    fn subgroup(&mut self, members: &[usize]) -> Result<Box<dyn Transport>> {
+        let channel = self.meet(members, || Ok(Channel::new(members.len())))?;
+        let rank = members
+            .iter()
+            .take_while(|&&member| member != self.rank)
+            .count();
+        Ok(Self::boxed(self.process.clone(), channel, rank))
+    }
+
+    fn share(&mut self, sizes: &[usize]) -> Result<Window> {
+        let everyone: Vec<_> = (0..sizes.len()).collect();
+        let shared = self.meet(&everyone, || {
+            let allocate = |&size| Buffer::zeroed(Place::Host, DType::U8, size);
+            let mut buffers = sizes.iter().map(allocate).collect::<Result<Vec<_>, _>>()?;
+            let regions: Vec<_> = buffers
+                .iter_mut()
+                .map(|b| Region::of(b.span_mut()))
+                .collect();
+            Ok((regions, buffers))
+        })?;
+        Ok(Window::new(shared.0.clone(), move || drop(shared)))
+    }
+}
+
+impl Drop for Threads {
+    fn drop(&mut self) {
+        for (_, posted) in &self.posted {
+            if !self.unpost(posted) && !posted.message.claim(BROKEN) {
+                while posted.message.state.load(Acquire) == COPYING {
+                    std::thread::yield_now();
+                }
+            }
+        }
+    }
+}
