@@ -222,9 +222,9 @@ impl Communicator {
     }
 
     /// Advances everything until `ready` has a value.
-    fn block_until<T>(
-        &self,
-        mut engine: MutexGuard<'_, Engine>,
+    fn block_until<'a, T>(
+        &'a self,
+        mut engine: MutexGuard<'a, Engine>,
         mut ready: impl FnMut(&mut Engine) -> Result<Option<T>>,
     ) -> Result<T> {
         let mut idle = 0;

@@ -55,9 +55,9 @@ impl Communicator {
         Ok(envelope.map(|envelope| self.completed(held, Some(envelope))))
     }
 
-    pub(super) fn finish(
-        &self,
-        engine: MutexGuard<'_, Engine>,
+    pub(super) fn finish<'a>(
+        &'a self,
+        engine: MutexGuard<'a, Engine>,
         request: usize,
     ) -> Result<(Held, Envelope)> {
         self.block_until(engine, |engine| {

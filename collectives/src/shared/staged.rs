@@ -43,6 +43,9 @@ impl Staged {
             } else if self.reduced < self.staged
                 && board.all_reached(Signal::Staged, self.reduced + 1)
             {
+                if self.reduced == self.first {
+                    board.check_agreement()?;
+                }
                 self.reduce(board, call)?;
                 self.reduced += 1;
                 board.raise(Signal::Reduced, self.reduced);

@@ -21,8 +21,13 @@ impl Swap {
         self.inputs.clear();
         let (counter, values) = board.swap_box(board.rank, self.turn, call.data);
         values.copy_from(call.data)?;
-        counter.store(self.turn, Release);
+        counter.store(self.stamp(call), Release);
         Ok(())
+    }
+
+    /// With the length in it, a rank that disagrees on the length is never taken as ready.
+    fn stamp(&self, call: &Call) -> u64 {
+        self.turn << 16 | call.data.bytes() as u64
     }
 
     pub(super) fn advance(&mut self, board: &Board, call: &Call) -> Result<Progress> {
@@ -31,7 +36,7 @@ impl Swap {
             .skip(self.inputs.len())
         {
             let (counter, values) = board.swap_box(rank, self.turn, call.data);
-            if counter.load(Acquire) != self.turn {
+            if counter.load(Acquire) != self.stamp(call) {
                 return Ok(Progress::Waiting);
             }
             self.inputs.push(values.span());
