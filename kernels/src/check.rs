@@ -244,6 +244,11 @@ impl Reduction {
     }
 }
 
+#[cfg(feature = "cuda")]
+pub(crate) fn clear(device: &DeviceInfo, target: Span) -> Result<()> {
+    Call("clear", device.place).span("the target", target, target.dtype(), &[target.len()])
+}
+
 /// A copy keeps its length, and keeps its type or converts between `f32` and `bf16` in one place.
 pub(crate) fn copy(source: Span, target: Span) -> Result<()> {
     let converts = matches!(

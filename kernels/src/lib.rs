@@ -19,7 +19,7 @@
 
 mod check;
 mod cpu;
-#[path = "no_cuda.rs"]
+#[cfg_attr(not(feature = "cuda"), path = "no_cuda.rs")]
 mod cuda;
 mod device;
 mod error;

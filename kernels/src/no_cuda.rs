@@ -18,6 +18,8 @@ pub(crate) fn allocate(_: usize, _: usize) -> Result<(*mut u8, Box<dyn Send + Sy
     refuse()
 }
 
+pub(crate) use allocate as allocate_pinned;
+
 pub(crate) fn copy(_: usize, _: Span, _: SpanMut) -> Result<()> {
     refuse()
 }

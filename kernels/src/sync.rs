@@ -15,7 +15,7 @@ pub(crate) enum Moment {
     #[default]
     Unset,
     Host(Instant),
-    #[allow(dead_code)]
+    #[cfg_attr(not(feature = "cuda"), allow(dead_code))]
     Cuda(Event),
 }
 
@@ -56,10 +56,10 @@ impl Mark {
 /// What [`Device::replay`](crate::Device::replay) remembers of one body. Keep
 /// one per body and device, and replace it when the body's arguments change.
 #[derive(Debug, Default)]
-pub struct Replay(#[allow(dead_code)] pub(crate) Recording);
+pub struct Replay(#[cfg_attr(not(feature = "cuda"), allow(dead_code))] pub(crate) Recording);
 
 #[derive(Debug, Default)]
-#[allow(dead_code)]
+#[cfg_attr(not(feature = "cuda"), allow(dead_code))]
 pub(crate) enum Recording {
     #[default]
     Fresh,

@@ -40,6 +40,22 @@ impl Buffer {
         })
     }
 
+    /// Allocates `len` zeros on the host, page-locked so that copies to and
+    /// from the GPU with this ordinal run at the bus's full speed.
+    pub fn pinned(ordinal: usize, dtype: DType, len: usize) -> Result<Self> {
+        let (address, owner) =
+            crate::cuda::allocate_pinned(ordinal, len.saturating_mul(dtype.size()))?;
+        Ok(Self {
+            region: Region {
+                address,
+                len,
+                dtype,
+                place: Place::Host,
+            },
+            _owner: owner,
+        })
+    }
+
     /// Wraps memory allocated elsewhere, such as part of an MPI shared window.
     ///
     /// # Safety

@@ -1,5 +1,8 @@
 //! Tests of the kernels through the public interface.
 
 mod cpu;
+#[cfg(feature = "cuda")]
+mod cuda;
+mod memory;
 mod reference;
 mod special_values;

@@ -10,16 +10,20 @@ const LENGTHS: [usize; 6] = [0, 1, 7, 64, 1031, 140_001];
 
 /// Runs each problem on aligned arguments, and on arguments one element off.
 pub(crate) fn verify(device: &mut dyn Device, problems: Vec<Problem>) {
+    let mut faults = Vec::new();
     for problem in problems {
         for shift in [0, 1] {
             if let Err(error) = Probe::verified_misaligned(device, problem, shift) {
-                panic!(
-                    "{problem:?}, shifted by {shift}, on {:?}: {error}",
-                    device.info()
-                );
+                faults.push(format!("{problem:?}, shifted by {shift}: {error}"));
             }
         }
     }
+    assert!(
+        faults.is_empty(),
+        "on {:?}:\n{}",
+        device.info(),
+        faults.join("\n")
+    );
 }
 
 /// Products of `dtype` operands.

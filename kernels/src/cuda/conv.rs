@@ -1,0 +1,212 @@
+//! Convolutional layers, each pass by the fastest of cuDNN's engines.
+
+use std::cell::OnceCell;
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::fmt;
+use std::rc::Rc;
+
+use cudarc::cudnn::sys::cudnnBackendHeurMode_t::{CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK};
+
+use super::descriptor::Descriptor;
+use super::dnn::{Dnn, Executable, Fusion, Shape, Unknown};
+use super::lane::Lane;
+use super::launch::{Tensor, alignment};
+use super::tune::Context;
+use crate::{Activation, Conv, Image, Precision, Result};
+
+/// How many engines of each kind are timed. Some compile a kernel, which takes a second.
+const FUSED_ENGINES: usize = 4;
+const PLAIN_ENGINES: usize = 10;
+const FALLBACK_ENGINES: usize = 3;
+
+/// One pass of a convolutional layer.
+pub(super) struct Pass {
+    pub(super) conv: Conv,
+    pub(super) batch: usize,
+    pub(super) unknown: Unknown,
+    /// The input, filters and output, or their gradients.
+    pub(super) tensors: [Tensor; 3],
+    /// These two belong to the forward pass only.
+    pub(super) bias: Tensor,
+    pub(super) activation: Activation,
+}
+
+impl Pass {
+    pub(super) fn new(conv: Conv, batch: usize, unknown: Unknown, tensors: [Tensor; 3]) -> Self {
+        Self {
+            conv,
+            batch,
+            unknown,
+            tensors,
+            bias: Tensor::ABSENT,
+            activation: Activation::Identity,
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+struct Problem {
+    shape: Shape,
+    has_bias: bool,
+    activation: Activation,
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Shape {
+            conv,
+            batch,
+            unknown,
+            precision,
+            alignment,
+        } = self.shape;
+        let Conv {
+            input:
+                Image {
+                    height,
+                    width,
+                    channels,
+                },
+            filters,
+            kernel,
+            stride,
+            padding,
+        } = conv;
+        let (bias, activation) = (if self.has_bias { " bias" } else { "" }, self.activation);
+        write!(
+            f,
+            "conv {unknown} {batch}x{height}x{width}x{channels} to {filters} kernel {kernel} "
+        )?;
+        write!(
+            f,
+            "stride {stride} padding {padding} {precision} align {alignment}{bias} {activation}"
+        )
+    }
+}
+
+struct Method {
+    fusion: Fusion,
+    config: Rc<Descriptor>,
+    /// Built on first use, and kept: recorded graphs may hold its kernels.
+    executable: OnceCell<Result<Executable>>,
+}
+
+impl Method {
+    fn run(&self, dnn: &Dnn, lane: &Lane, pass: &Pass) -> Result<()> {
+        let executable = self.executable.get_or_init(|| dnn.build(&self.config));
+        let executable = executable.as_ref().map_err(Clone::clone)?;
+        let [input, filters, output] = pass.tensors;
+        let (tensors, bias_left, activation_left) = match self.fusion {
+            Fusion::Nothing => (3, pass.bias, pass.activation),
+            Fusion::Bias => (4, Tensor::ABSENT, pass.activation),
+            Fusion::BiasRelu => (4, Tensor::ABSENT, Activation::Identity),
+        };
+        dnn.run(
+            lane,
+            executable,
+            &[input, filters, output, pass.bias][..tensors],
+        )?;
+        lane.stream
+            .bias_activation(output, bias_left, activation_left)
+    }
+}
+
+struct Plan {
+    methods: Vec<Method>,
+    choice: Option<usize>,
+}
+
+impl Plan {
+    fn new(dnn: &Dnn, problem: &Problem) -> Result<Self> {
+        let suggest = |fusion, heuristic, most| -> Result<Vec<Method>> {
+            let configs = dnn.configurations(&problem.shape, fusion, heuristic, most)?;
+            let method = |config| Method {
+                fusion,
+                config,
+                executable: OnceCell::new(),
+            };
+            Ok(configs.into_iter().map(method).collect())
+        };
+        let mut methods = suggest(Fusion::Nothing, CUDNN_HEUR_MODE_A, PLAIN_ENGINES)?;
+        // cuDNN answers with an error where it has no such engine, and these two kinds are optional.
+        methods.extend(
+            suggest(Fusion::Nothing, CUDNN_HEUR_MODE_FALLBACK, FALLBACK_ENGINES)
+                .unwrap_or_default(),
+        );
+        if problem.has_bias {
+            let fusion = if problem.activation == Activation::Relu {
+                Fusion::BiasRelu
+            } else {
+                Fusion::Bias
+            };
+            methods.extend(suggest(fusion, CUDNN_HEUR_MODE_A, FUSED_ENGINES).unwrap_or_default());
+        }
+        Ok(Self {
+            methods,
+            choice: None,
+        })
+    }
+}
+
+pub(super) struct Convolutions {
+    plans: HashMap<Problem, Plan>,
+    /// Loaded by the first convolution, so that other models do not need cuDNN.
+    dnn: Option<Dnn>,
+    precision: Precision,
+}
+
+impl Convolutions {
+    pub(super) fn new(precision: Precision) -> Self {
+        Self {
+            plans: HashMap::new(),
+            dnn: None,
+            precision,
+        }
+    }
+
+    pub(super) fn forget_choices(&mut self) {
+        self.plans.values_mut().for_each(|plan| plan.choice = None);
+    }
+
+    /// Queues a pass over at least one sample, overwriting its unknown tensor.
+    pub(super) fn run(&mut self, mut context: Context, pass: &Pass) -> Result<()> {
+        let dnn = match &mut self.dnn {
+            Some(dnn) => &*dnn,
+            absent => absent.insert(Dnn::new()?),
+        };
+        let Pass {
+            conv,
+            batch,
+            unknown,
+            tensors: [input, filters, output],
+            bias,
+            activation,
+        } = *pass;
+        let alignment = alignment(&[input, filters, output, bias]);
+        let shape = Shape {
+            conv,
+            batch,
+            unknown,
+            precision: self.precision,
+            alignment,
+        };
+        let problem = Problem {
+            shape,
+            has_bias: bias.len > 0,
+            activation,
+        };
+        let plan = match self.plans.entry(problem) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(Plan::new(dnn, &problem)?),
+        };
+        let run = |method: usize, lane: &Lane| plan.methods[method].run(dnn, lane, pass);
+        let choice = match plan.choice {
+            Some(choice) => choice,
+            None => context.choose(&problem, plan.methods.len(), &run)?,
+        };
+        run(choice, context.lane)?;
+        plan.choice = Some(choice);
+        Ok(())
+    }
+}

@@ -1,0 +1,215 @@
+//! Dense layers and general products, each by the fastest of its methods.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::fmt;
+
+use super::blas::{Algorithm, Blas, Matmul, Operands, Shape};
+use super::kernels::NARROW_OUTPUTS;
+use super::lane::Lane;
+use super::launch::{Tensor, alignment};
+use super::tune::Context;
+use crate::{Activation, DType, Gemm, Precision, Result};
+
+/// What follows a product.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Finish {
+    Nothing,
+    /// Add the extra tensor, if any, as a bias; then activate.
+    Forward(Activation),
+    /// Go back through the activation whose output is the extra tensor.
+    Backward(Activation),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+struct Problem {
+    shape: Shape,
+    finish: Finish,
+    has_bias: bool,
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let bias = if self.has_bias { " bias" } else { "" };
+        match self.finish {
+            Finish::Nothing => self.shape.fmt(f),
+            Finish::Forward(activation) => write!(f, "{}{bias} {activation}", self.shape),
+            Finish::Backward(activation) => write!(f, "{} back through {activation}", self.shape),
+        }
+    }
+}
+
+enum Method {
+    /// cuBLASLt, with the bias and a ReLU in its epilogue.
+    Fused(Algorithm),
+    /// cuBLASLt, then our kernel for the finish.
+    Plain(Algorithm),
+    /// Our own kernel for layers with few outputs.
+    Narrow,
+}
+
+struct Plan {
+    problem: Problem,
+    fused: Matmul,
+    plain: Matmul,
+    methods: Vec<Method>,
+    choice: Option<usize>,
+}
+
+impl Plan {
+    fn new(blas: &Blas, problem: Problem, bias: Tensor) -> Result<Self> {
+        let Problem {
+            shape,
+            finish,
+            has_bias,
+        } = problem;
+        let relu = finish == Finish::Forward(Activation::Relu);
+        let fused = Matmul::new(shape, bias, relu)?;
+        let plain = Matmul::new(shape, Tensor::ABSENT, false)?;
+        let mut methods = Vec::new();
+        match finish {
+            Finish::Forward(_) if shape.n <= NARROW_OUTPUTS => methods.push(Method::Narrow),
+            Finish::Backward(_) if shape.k <= NARROW_OUTPUTS => methods.push(Method::Narrow),
+            _ => {}
+        }
+        if has_bias || relu {
+            methods.extend(blas.algorithms(&fused)?.into_iter().map(Method::Fused));
+        }
+        methods.extend(blas.algorithms(&plain)?.into_iter().map(Method::Plain));
+        Ok(Self {
+            problem,
+            fused,
+            plain,
+            methods,
+            choice: None,
+        })
+    }
+
+    fn run(
+        &self,
+        blas: &Blas,
+        method: usize,
+        lane: &Lane,
+        operands: &Operands,
+        extra: Tensor,
+    ) -> Result<()> {
+        let (stream, Operands { a, b, c, .. }) = (&lane.stream, *operands);
+        let Problem { shape, finish, .. } = self.problem;
+        match (&self.methods[method], finish) {
+            (Method::Narrow, Finish::Forward(activation)) => {
+                stream.narrow_forward([a, b, extra, c], shape.k, activation)
+            }
+            (Method::Narrow, Finish::Backward(activation)) => {
+                stream.narrow_backward([extra, b, a, c], shape.n, activation)
+            }
+            (Method::Narrow, Finish::Nothing) => unreachable!("only layers have narrow kernels"),
+            (Method::Fused(algorithm), _) => {
+                blas.run(lane, &self.fused, algorithm, operands)?;
+                match finish {
+                    Finish::Forward(Activation::Sigmoid) => {
+                        stream.bias_activation(c, Tensor::ABSENT, Activation::Sigmoid)
+                    }
+                    _ => Ok(()),
+                }
+            }
+            (Method::Plain(algorithm), _) => {
+                blas.run(lane, &self.plain, algorithm, operands)?;
+                match finish {
+                    Finish::Nothing => Ok(()),
+                    Finish::Forward(activation) => stream.bias_activation(c, extra, activation),
+                    Finish::Backward(activation) => {
+                        stream.activation_backward(c, extra, activation)
+                    }
+                }
+            }
+        }
+    }
+}
+
+pub(super) struct Products {
+    plans: HashMap<Problem, Plan>,
+    pub(super) blas: Blas,
+    precision: Precision,
+}
+
+impl Products {
+    pub(super) fn new(precision: Precision) -> Result<Self> {
+        Ok(Self {
+            plans: HashMap::new(),
+            blas: Blas::new()?,
+            precision,
+        })
+    }
+
+    pub(super) fn forget_choices(&mut self) {
+        self.plans.clear();
+    }
+
+    /// Queues `gemm`, none of whose sizes is 0, and then `finish`.
+    pub(super) fn run(
+        &mut self,
+        mut context: Context,
+        gemm: &Gemm,
+        [a, b, c]: [Tensor; 3],
+        finish: Finish,
+        extra: Tensor,
+    ) -> Result<()> {
+        let Gemm {
+            m,
+            n,
+            k,
+            transpose_a,
+            transpose_b,
+            alpha,
+            beta,
+        } = *gemm;
+        let bias = if matches!(finish, Finish::Forward(_)) {
+            extra
+        } else {
+            Tensor::ABSENT
+        };
+        let shape = Shape {
+            m,
+            n,
+            k,
+            transpose_a,
+            transpose_b,
+            input: a.dtype,
+            output: c.dtype,
+            tf32: self.precision == Precision::Tf32 && a.dtype == DType::F32,
+            alignment: alignment(&[a, b, c, bias]),
+        };
+        let problem = Problem {
+            shape,
+            finish,
+            has_bias: bias.len > 0,
+        };
+        let blas = &self.blas;
+        let plan = match self.plans.entry(problem) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(Plan::new(blas, problem, bias)?),
+        };
+        let operands = Operands {
+            a,
+            b,
+            c,
+            bias,
+            alpha,
+            beta,
+        };
+        let choice = match plan.choice {
+            Some(choice) => choice,
+            None => context.choose(&problem, plan.methods.len(), &|method, lane| {
+                // Trials must not add to the caller's matrix.
+                let c = if beta == 0.0 {
+                    c
+                } else {
+                    lane.staging.reserve(c.dtype, c.len)?
+                };
+                plan.run(blas, method, lane, &Operands { c, ..operands }, extra)
+            })?,
+        };
+        plan.choice = Some(choice);
+        plan.run(blas, choice, context.lane, &operands, extra)
+    }
+}

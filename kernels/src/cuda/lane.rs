@@ -1,0 +1,65 @@
+//! A stream with the scratch memory that its kernels share.
+
+use std::cell::RefCell;
+
+use super::gpu::Gpu;
+use super::launch::Tensor;
+use super::stream::{Priority, Stream};
+use crate::{Buffer, DType, Place, Result};
+
+pub(super) struct Lane {
+    pub(super) stream: Stream,
+    /// Sums a bias's gradient beside the weights' product.
+    pub(super) twin: Stream,
+    /// For cuBLASLt and cuDNN.
+    pub(super) workspace: Scratch,
+    /// For a result on its way to another type.
+    pub(super) staging: Scratch,
+    /// For the twin's partial sums.
+    pub(super) partials: Scratch,
+}
+
+impl Lane {
+    pub(super) fn new(gpu: &'static Gpu, priority: Priority) -> Result<Self> {
+        let scratch = || Scratch {
+            place: gpu.place(),
+            buffers: RefCell::default(),
+        };
+        Ok(Self {
+            stream: Stream::new(gpu, priority)?,
+            twin: Stream::new(gpu, priority)?,
+            workspace: scratch(),
+            staging: scratch(),
+            partials: scratch(),
+        })
+    }
+}
+
+/// Memory that grows on demand, so only while a step is warming up.
+pub(super) struct Scratch {
+    place: Place,
+    /// The last is the largest. Outgrown ones stay, since recorded graphs use them.
+    buffers: RefCell<Vec<Buffer>>,
+}
+
+impl Scratch {
+    pub(super) fn reserve(&self, dtype: DType, len: usize) -> Result<Tensor> {
+        let bytes = len * dtype.size();
+        let mut buffers = self.buffers.borrow_mut();
+        if bytes > buffers.last().map_or(0, Buffer::len) {
+            buffers.push(Buffer::zeroed(
+                self.place,
+                DType::U8,
+                bytes.next_power_of_two(),
+            )?);
+        }
+        let address = buffers
+            .last()
+            .map_or(0, |buffer| Tensor::from(buffer.span()).address);
+        Ok(Tensor {
+            address,
+            len,
+            dtype,
+        })
+    }
+}

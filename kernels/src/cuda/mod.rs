@@ -1,0 +1,26 @@
+//! The CUDA device: our kernels in `cu/`, cuBLASLt for products, cuDNN for convolutions.
+//!
+//! Invariant of the whole module: an address reaches a kernel or a library only
+//! from a span whose place, type and length `check.rs` has accepted.
+
+#![allow(unsafe_code)]
+
+mod blas;
+mod compile;
+mod conv;
+mod dense;
+mod descriptor;
+mod device;
+mod dnn;
+mod gpu;
+mod kernels;
+mod lane;
+mod launch;
+mod memory;
+mod status;
+mod stream;
+mod tune;
+
+pub(crate) use device::open;
+pub(crate) use memory::{allocate, allocate_pinned, copy, reduce};
+pub(crate) use stream::{Event, Graph};
