@@ -10,6 +10,7 @@ pub(crate) enum Purpose {
     Order,
     Sample,
     Class,
+    Straggler,
 }
 
 /// The root of all draws for one seed and purpose.

@@ -1,6 +1,37 @@
 //! Models, data and the engine behind distributed training strategies.
+//!
+//! [`train`] runs one rank of a training that [`Options`] describe. Every exact synchronous
+//! layout computes what a single rank would.
+//!
+//! ```
+//! use clap::Parser;
+//! use dmlbench_collectives::run_threads;
+//! use dmlbench_kernels::{DeviceOptions, open};
+//! use dmlbench_strategies::{Options, train};
+//!
+//! let options = Options::parse_from("train --strategy hove --model mlp:20-30-4".split(' '));
+//! let outcomes = run_threads(4, |comm| {
+//!     Ok(train(&options, comm, &mut *open(&DeviceOptions::default())?)?)
+//! })?;
+//! let loss = &outcomes[0].loss;
+//! assert!(loss[19].value < loss[0].value);
+//! # Ok::<(), dmlbench_collectives::Error>(())
+//! ```
 
+mod check;
 pub mod data;
+mod engine;
+mod error;
 mod keyed;
 pub mod model;
+mod options;
+mod outcome;
+pub mod plan;
+mod sync;
 pub mod weights;
+
+pub use check::check;
+pub use engine::train;
+pub use error::{Error, Result};
+pub use options::{Options, PerStage, Sfb, Strategy};
+pub use outcome::{Bar, Outcome, Point, StepSeconds, Verdict};

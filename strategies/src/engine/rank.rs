@@ -1,0 +1,107 @@
+//! What a rank keeps for a whole run, whatever its layout.
+
+use std::time::Instant;
+
+use dmlbench_collectives::Communicator;
+use dmlbench_kernels::{Buffer, Choices, DType, Device};
+
+use super::clock::{Activity, Clock};
+use super::conditions::Conditions;
+use super::feed::Feed;
+use crate::plan::Layout;
+use crate::{Error, Options, Result};
+
+pub(crate) struct Rank<'a> {
+    pub(crate) options: &'a Options,
+    pub(crate) comm: &'a Communicator,
+    pub(crate) device: &'a mut dyn Device,
+    pub(crate) clock: Clock,
+    /// Only a head has one.
+    pub(crate) feed: Option<Feed>,
+    pub(super) conditions: Conditions,
+    /// The summed loss and the count of correct rows, so far.
+    pub(super) totals: Buffer,
+    /// Payload sent to neighbouring stages, so far.
+    pub(super) pipeline_bytes: u64,
+}
+
+impl<'a> Rank<'a> {
+    pub(super) fn new(
+        options: &'a Options,
+        comm: &'a Communicator,
+        device: &'a mut dyn Device,
+        layout: &Layout,
+    ) -> Result<Self> {
+        let clock = Clock::default();
+        if comm.ranks() > 1 {
+            let (comm, polling) = (comm.clone(), clock.polling.clone());
+            device.set_poll(Some(Box::new(move || {
+                let start = Instant::now();
+                // A failure has ended the launch, and the next call that can report it will.
+                comm.progress().ok();
+                polling.set(polling.get() + start.elapsed().as_secs_f64());
+            })));
+        }
+        Ok(Self {
+            feed: feed(options, layout, comm.rank(), device)?,
+            conditions: Conditions::new(options, comm.rank(), layout.workers()),
+            totals: device.alloc(DType::F64, 2)?,
+            pipeline_bytes: 0,
+            options,
+            comm,
+            device,
+            clock,
+        })
+    }
+
+    /// Makes the kernels that have just been timed take as long as they would on a straggler.
+    pub(super) fn straggle(&mut self) -> Result<()> {
+        if self.conditions.slows_kernels() {
+            let seconds = self.clock.last_interval()?;
+            self.conditions.stretch(self.comm, seconds)?;
+            self.clock.tick(self.device, Activity::Delay)?;
+        }
+        Ok(())
+    }
+
+    /// Gives every rank the lowest rank's tuned algorithm for each problem, so that replicas
+    /// compute the same bits. Every rank calls it.
+    pub(super) fn share_choices(&mut self) -> Result<Choices> {
+        let garbled =
+            |error| Error::Wrong(format!("the devices' tuned choices were garbled: {error}"));
+        let own = serde_json::to_vec(&self.device.choices()).map_err(garbled)?;
+        let mut choices = Choices::new();
+        for theirs in self.comm.allgather_bytes(&own)?.iter().rev() {
+            choices.extend(serde_json::from_slice::<Choices>(theirs).map_err(garbled)?);
+        }
+        self.device.adopt(&choices);
+        Ok(choices)
+    }
+}
+
+impl Drop for Rank<'_> {
+    fn drop(&mut self) {
+        self.device.set_poll(None);
+    }
+}
+
+/// Only heads read data, and only their group's part of it.
+fn feed(
+    options: &Options,
+    layout: &Layout,
+    rank: usize,
+    device: &mut dyn Device,
+) -> Result<Option<Feed>> {
+    let Some(position) = layout.position(rank).filter(|position| position.stage == 0) else {
+        return Ok(None);
+    };
+    let held = match options.tune_every {
+        // Tuning may hand this group any other's samples.
+        Some(_) => 0..options.batch,
+        None => layout.groups[position.group].rows.clone(),
+    };
+    let mut request = options.data_request();
+    (request.slots, request.test_part, request.test_parts) =
+        (held.clone(), held.clone(), options.batch);
+    Ok(Some(Feed::new(device, request.load()?, held)?))
+}

@@ -1,0 +1,275 @@
+//! The options of a training run. Their flags are also the keys of suites.
+
+use std::ops::{Bound, RangeBounds};
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
+use clap::{Parser, ValueEnum};
+use dmlbench_collectives::{Algorithm, Operation};
+use dmlbench_kernels::Precision;
+use strum::VariantNames;
+
+use crate::data::Source;
+use crate::model::Model;
+use crate::plan::Schedule;
+
+const MOST_SAMPLES: u64 = 1 << 24;
+const MOST_STEPS: u64 = 10_000_000;
+const MOST_MICROBATCHES: u64 = 4096;
+const MOST_RANKS: u64 = 1 << 20;
+
+/// How training is spread over ranks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+#[non_exhaustive]
+pub enum Strategy {
+    /// Data parallel: every rank holds the whole model
+    Vertical,
+    /// Model parallel: the ranks are one pipeline
+    Horizontal,
+    /// Several pipelines, each stage synchronised with its peers in the others
+    Hove,
+    /// Vertical, with dense layers broadcasting sufficient factors in place of gradients
+    Sfb,
+}
+
+impl Strategy {
+    /// Whether the model is cut into stages.
+    pub fn has_stages(self) -> bool {
+        matches!(self, Self::Horizontal | Self::Hove)
+    }
+}
+
+/// Which dense layers broadcast sufficient factors.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+#[non_exhaustive]
+pub enum Sfb {
+    /// None
+    Off,
+    /// All
+    On,
+    /// Those whose factors are fewer bytes than a ring allreduce of their gradient
+    Auto,
+}
+
+/// One number for each stage or cut, written as `2/5/9`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PerStage(pub Vec<usize>);
+
+impl FromStr for PerStage {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let number = |word: &str| {
+            word.trim()
+                .parse()
+                .ok()
+                .filter(|n| (1..=MOST_RANKS as usize).contains(n))
+        };
+        let numbers: Option<Vec<usize>> = text.split('/').map(number).collect();
+        numbers
+            .map(Self)
+            .ok_or_else(|| "expected positive whole numbers, as in 2/5/9".to_owned())
+    }
+}
+
+/// What to train, and how. Start from [`Options::default`] or parse flags with [`clap::Parser`].
+#[derive(Clone, Debug, Parser)]
+#[command(about = None, long_about = None, next_help_heading = "Training")]
+#[non_exhaustive]
+pub struct Options {
+    /// How training is spread over the ranks
+    #[arg(long, default_value = "vertical")]
+    pub strategy: Strategy,
+    /// mlp:784-1024-10, cnn, vgg16, vgg19, or a list of layers
+    #[arg(long, default_value = "mlp:784-1024-1024-10")]
+    pub model: Model,
+    /// A CSV, LIBSVM or IDX file, a folder of IDX files, or generated[:ROWS]
+    #[arg(long, value_name = "PATH", default_value = "generated")]
+    pub data: Source,
+    /// A file of test samples, in place of any that come with the data
+    #[arg(long, value_name = "PATH")]
+    pub test_data: Option<PathBuf>,
+    /// Samples in a step, over all ranks
+    #[arg(long, value_name = "GLOBAL", default_value = "256", value_parser = count(1, MOST_SAMPLES))]
+    pub batch: usize,
+    /// Steps to train and time
+    #[arg(long, value_name = "N", default_value = "20", value_parser = count(1, MOST_STEPS))]
+    pub steps: usize,
+    /// Untimed steps before those, whose updates are undone
+    #[arg(long, value_name = "N", default_value = "3", value_parser = count(0, MOST_STEPS))]
+    pub warmup: usize,
+    /// The learning rate
+    #[arg(long, value_name = "X", default_value = "0.01", value_parser = real(0.0..))]
+    pub lr: f64,
+    /// The momentum of SGD, by PyTorch's rule
+    #[arg(long, value_name = "X", default_value = "0.9", value_parser = real(0.0..1.0))]
+    pub momentum: f64,
+    /// The L2 penalty
+    #[arg(long, value_name = "X", default_value = "0", value_parser = real(0.0..))]
+    pub weight_decay: f64,
+    /// Seeds the initial weights, the order of samples, the generator and stragglers
+    #[arg(long, value_name = "N", default_value = "0")]
+    pub seed: u64,
+    /// Step t takes rows t·batch onward
+    #[arg(long)]
+    pub no_shuffle: bool,
+    /// The arithmetic of matrix products; tf32 and bf16 need a GPU
+    #[arg(long, default_value = "fp32")]
+    #[arg(value_parser = PossibleValuesParser::new(Precision::VARIANTS).try_map(|name| name.parse::<Precision>()))]
+    pub precision: Precision,
+    /// Start from these weights
+    #[arg(long, value_name = "W.safetensors")]
+    pub init: Option<PathBuf>,
+    /// Write the trained weights here
+    #[arg(long, value_name = "W.safetensors")]
+    pub save: Option<PathBuf>,
+
+    /// The allreduce that synchronises replicas
+    #[arg(long, default_value = "auto", value_parser = allreduces(), help_heading = "Synchronisation")]
+    pub algo: Algorithm,
+    /// The size of the allreduce's messages; 0 sends whole chunks
+    #[arg(long, value_name = "SIZE", help_heading = "Synchronisation")]
+    pub segment: Option<usize>,
+    /// With --algo ps, the last N ranks only serve; 0 puts a shard on every worker
+    #[arg(long, value_name = "N", default_value = "0", value_parser = count(0, MOST_RANKS), help_heading = "Synchronisation")]
+    pub servers: usize,
+    /// Layers' gradients are reduced together once they reach this size
+    #[arg(
+        long,
+        value_name = "SIZE",
+        default_value = "1048576",
+        help_heading = "Synchronisation"
+    )]
+    pub bucket: usize,
+    /// Synchronise only after the backward pass
+    #[arg(long, help_heading = "Synchronisation")]
+    pub no_overlap: bool,
+    /// Above 1, groups train alone and average their weights every N steps
+    #[arg(long, value_name = "N", default_value = "1", value_parser = count(1, MOST_STEPS), help_heading = "Synchronisation")]
+    pub sync_every: usize,
+    /// Which dense layers broadcast sufficient factors [default: on for --strategy sfb, else off]
+    #[arg(long, help_heading = "Synchronisation")]
+    pub sfb: Option<Sfb>,
+
+    /// Hove's number of pipelines [default: the squarest grid]
+    #[arg(long, value_name = "G", value_parser = count(1, MOST_RANKS), help_heading = "Pipelines")]
+    pub groups: Option<usize>,
+    /// Stages in a pipeline; spare ranks replicate the costliest [default: one for each rank]
+    #[arg(long, value_name = "K", value_parser = count(1, MOST_RANKS), help_heading = "Pipelines")]
+    pub stages: Option<usize>,
+    /// The number of layers before each cut [default: from measured costs]
+    #[arg(long, value_name = "2/5/9", help_heading = "Pipelines")]
+    pub cuts: Option<PerStage>,
+    /// The number of ranks in each stage [default: from measured costs]
+    #[arg(long, value_name = "3/1", help_heading = "Pipelines")]
+    pub replicas: Option<PerStage>,
+    /// The order of forward and backward passes
+    #[arg(long, default_value = "1f1b", help_heading = "Pipelines")]
+    pub schedule: Schedule,
+    /// Model instances in flight in a group [default: 4 for each stage of a flushing pipeline, else 1]
+    #[arg(long, value_name = "M", value_parser = count(1, MOST_MICROBATCHES), help_heading = "Pipelines")]
+    pub microbatches: Option<usize>,
+    /// Look for slow ranks every N steps, and move layers or samples away from them
+    #[arg(long, value_name = "N", value_parser = count(1, MOST_STEPS), help_heading = "Pipelines")]
+    pub tune_every: Option<usize>,
+    /// The memory of one rank, which its stage must fit in [default: the device's]
+    #[arg(long, value_name = "SIZE", help_heading = "Pipelines")]
+    pub memory: Option<usize>,
+
+    /// A straggler computes this many times slower
+    #[arg(long, value_name = "FACTOR", default_value = "1", value_parser = real(1.0..=1000.0), help_heading = "Emulated conditions")]
+    pub straggler: f64,
+    /// A straggler loses this much time in a step
+    #[arg(long, value_name = "TIME", default_value = "0", value_parser = real(0.0..=3600.0), help_heading = "Emulated conditions")]
+    pub straggler_delay: f64,
+    /// Which rank straggles [default: the last worker, or with a probability every worker]
+    #[arg(long, value_name = "RANK", help_heading = "Emulated conditions")]
+    pub straggler_rank: Option<usize>,
+    /// The step at which straggling starts
+    #[arg(
+        long,
+        value_name = "STEP",
+        default_value = "0",
+        help_heading = "Emulated conditions"
+    )]
+    pub straggler_from: usize,
+    /// Straggle at random, with this chance at each step
+    #[arg(long, value_name = "P", value_parser = real(0.0..=1.0), help_heading = "Emulated conditions")]
+    pub straggler_probability: Option<f64>,
+    /// The most samples that a rank can read in a second
+    #[arg(long, value_name = "SAMPLES", value_parser = real(1.0..), help_heading = "Emulated conditions")]
+    pub input_rate: Option<f64>,
+
+    /// Stop at this test accuracy (0 to 1), and record the time to it
+    #[arg(long, value_name = "X", value_parser = real(0.0..=1.0), help_heading = "Progress")]
+    pub target_accuracy: Option<f64>,
+    /// Stop at this test loss, and record the time to it
+    #[arg(long, value_name = "X", value_parser = real(0.0..), help_heading = "Progress")]
+    pub target_loss: Option<f64>,
+    /// Test every N steps, off the clock; 0 never [default: 50 times with a target, else at the end]
+    #[arg(long, value_name = "N", help_heading = "Progress")]
+    pub eval_every: Option<usize>,
+    /// Record the mean training loss of every N steps [default: at most 500 points]
+    #[arg(long, value_name = "N", value_parser = count(1, MOST_STEPS), help_heading = "Progress")]
+    pub log_every: Option<usize>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self::parse_from(["train"])
+    }
+}
+
+impl Options {
+    /// Whether any delay is injected, which makes the timings emulated.
+    pub fn is_emulated(&self) -> bool {
+        self.has_straggler() || self.input_rate.is_some()
+    }
+
+    pub(crate) fn has_straggler(&self) -> bool {
+        self.straggler > 1.0 || self.straggler_delay > 0.0
+    }
+
+    pub(crate) fn has_target(&self) -> bool {
+        self.target_accuracy.is_some() || self.target_loss.is_some()
+    }
+
+    pub(crate) fn factor_choice(&self) -> Sfb {
+        let default = if self.strategy == Strategy::Sfb {
+            Sfb::On
+        } else {
+            Sfb::Off
+        };
+        self.sfb.unwrap_or(default)
+    }
+}
+
+fn allreduces() -> impl TypedValueParser<Value = Algorithm> {
+    let known = Algorithm::all().filter(|algorithm| algorithm.supports(Operation::Allreduce));
+    PossibleValuesParser::new(known.map(Algorithm::name)).try_map(|name| name.parse::<Algorithm>())
+}
+
+fn count(least: u64, most: u64) -> RangedU64ValueParser<usize> {
+    (least..=most).into()
+}
+
+fn real(
+    range: impl RangeBounds<f64> + Clone + Send + Sync + 'static,
+) -> impl TypedValueParser<Value = f64> {
+    move |text: &str| {
+        let bound = |bound, inclusive, exclusive| match bound {
+            Bound::Included(x) => format!(" {inclusive} {x}"),
+            Bound::Excluded(x) => format!(" {exclusive} {x}"),
+            Bound::Unbounded => String::new(),
+        };
+        let low = bound(range.start_bound(), "from", "above");
+        let high = bound(range.end_bound(), "to", "to below");
+        let number = text
+            .parse()
+            .ok()
+            .filter(|x: &f64| x.is_finite() && range.contains(x));
+        number.ok_or_else(|| format!("expected a number{low}{high}"))
+    }
+}

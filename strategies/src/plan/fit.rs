@@ -1,0 +1,115 @@
+//! Refuses a layout that is past the memory, and looks for the nearest that is not.
+
+use bytesize::ByteSize;
+
+use super::grid::divisors;
+use super::{Costs, Footprint, Grid, Method, Plan};
+use crate::{Error, Options, Result, Strategy};
+
+impl Plan {
+    /// The best plan on `grid` under `costs` in which no rank needs more than `memory` bytes.
+    pub fn fitting(
+        options: &Options,
+        grid: &Grid,
+        costs: &Costs,
+        memory: Option<usize>,
+    ) -> Result<Self> {
+        if let Some(plan) = Self::within(options, grid, costs, memory) {
+            return Ok(plan);
+        }
+        let unlimited = Self::within(options, grid, costs, None);
+        let needed = unlimited.map_or(0.0, |plan| plan.most_memory(options));
+        let remedy = match nearest(options, grid, memory) {
+            Some(flags) => format!("the nearest layout that fits is {flags}"),
+            None => "no layout fits, so use a smaller model".to_owned(),
+        };
+        Err(Error::Invalid(format!(
+            "a rank would need {} of memory and has {} (--memory says otherwise); {remedy}",
+            ByteSize(needed as u64),
+            ByteSize(memory.unwrap_or(0) as u64),
+        )))
+    }
+
+    /// Bytes that `rank` allocates for the model: its [`Footprint`] and any sufficient factors.
+    pub fn memory(&self, options: &Options, rank: usize) -> f64 {
+        let model = &options.model;
+        let factored = self
+            .buckets_of(rank)
+            .filter(|(_, bucket)| bucket.method == Method::Factors);
+        let layers = factored.map(|(_, bucket)| &model.layers()[bucket.layers.start]);
+        let per_sample: usize = layers.map(|layer| layer.inputs() + layer.outputs()).sum();
+        let factors =
+            per_sample as f64 * (self.layout.batch() * options.precision.dtype().size()) as f64;
+        Footprint::of(&self.layout, self.schedule, model, rank).bytes(model, options) + factors
+    }
+
+    fn within(
+        options: &Options,
+        grid: &Grid,
+        costs: &Costs,
+        memory: Option<usize>,
+    ) -> Option<Self> {
+        let plan = Self::new(options, grid.layout(options, costs, memory)?);
+        memory
+            .is_none_or(|limit| plan.most_memory(options) <= limit as f64)
+            .then_some(plan)
+    }
+
+    /// What the fullest rank allocates. The first replica of a stage has the most rows.
+    pub(crate) fn most_memory(&self, options: &Options) -> f64 {
+        let stages = self.layout.groups.iter().flat_map(|group| &group.stages);
+        stages
+            .map(|stage| self.memory(options, stage.ranks.start))
+            .fold(0.0, f64::max)
+    }
+}
+
+/// Tries the same ranks with more microbatches, then as deeper pipelines, then more ranks.
+fn nearest(options: &Options, grid: &Grid, memory: Option<usize>) -> Option<String> {
+    let (workers, layers) = (grid.groups * grid.width, options.model.layers().len());
+    let deeper = divisors(workers)
+        .rev()
+        .filter(|&groups| groups <= grid.groups);
+    let wider = std::iter::successors(Some(workers + 1), |ranks| Some(ranks + ranks.div_ceil(8)));
+    let shapes = deeper
+        .map(|groups| (workers, groups))
+        .chain(wider.map(|ranks| (ranks, 1)));
+
+    let mut trial = options.clone();
+    (trial.stages, trial.cuts, trial.replicas, trial.servers) = (None, None, None, 0);
+    trial.strategy = Strategy::Hove;
+    for (ranks, groups) in
+        shapes.filter(|&(ranks, groups)| ranks > workers || ranks / groups <= layers)
+    {
+        if ranks > workers.max(layers) {
+            return None;
+        }
+        trial.groups = Some(groups);
+        let rows = options.batch / groups;
+        // The most microbatches take the least memory, so they show whether to look further.
+        let mut fits = |microbatches: usize| {
+            trial.microbatches = Some(microbatches);
+            let Ok(grid) = Grid::new(&trial, ranks) else {
+                return false;
+            };
+            Plan::within(&trial, &grid, &Costs::estimated(&trial, &grid), memory).is_some()
+        };
+        if !fits(rows.max(1)) {
+            continue;
+        }
+        let doubling = std::iter::successors(Some(grid.microbatches), |count| Some(count * 2));
+        let microbatches = doubling
+            .take_while(|&count| count < rows)
+            .find(|&count| fits(count));
+        let layout = match groups {
+            _ if groups == ranks => "--strategy vertical".to_owned(),
+            1 => "--strategy horizontal".to_owned(),
+            _ => format!("--strategy hove --groups {groups}"),
+        };
+        return Some(format!(
+            "{layout} --ranks {ranks} --microbatches {}",
+            microbatches.unwrap_or(rows)
+        ));
+    }
+    None
+}

@@ -1,0 +1,212 @@
+//! The grid: which rank holds which layers, and which samples it sees.
+
+use std::fmt;
+use std::ops::Range;
+
+use itertools::Itertools;
+
+/// Ranks arranged as groups × stages. Vertical training is many groups of one stage,
+/// horizontal training one group of many stages, and Hove anything between.
+///
+/// Groups may differ in their cuts and in their share of the batch: that is what tuning changes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Layout {
+    /// The pipelines, in rank order.
+    pub groups: Vec<Group>,
+    /// Ranks that only serve parameters. They follow the workers.
+    pub servers: Range<usize>,
+    /// Pieces into which each group splits its rows.
+    pub microbatches: usize,
+}
+
+/// One pipeline, holding the whole model once.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Group {
+    /// Its rows of the global batch.
+    pub rows: Range<usize>,
+    /// From the head, which reads the data, to the tail, which computes the loss.
+    pub stages: Vec<Stage>,
+}
+
+/// Consecutive layers, on one rank or replicated on several that split each microbatch.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stage {
+    /// Indices into the model's layers.
+    pub layers: Range<usize>,
+    /// The replicas.
+    pub ranks: Range<usize>,
+}
+
+/// Where a worker sits in a [`Layout`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Position {
+    /// Index of its group.
+    pub group: usize,
+    /// Index of its stage in that group.
+    pub stage: usize,
+}
+
+/// How one group divides the model and its ranks.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Partition {
+    /// For each stage, the layer after its last.
+    pub ends: Vec<usize>,
+    /// For each stage, its number of ranks.
+    pub replicas: Vec<usize>,
+}
+
+impl Layout {
+    /// `groups` equal pipelines that share `batch` evenly, followed by `servers` servers.
+    pub fn new(
+        partition: &Partition,
+        groups: usize,
+        servers: usize,
+        batch: usize,
+        microbatches: usize,
+    ) -> Self {
+        let width: usize = partition.replicas.iter().sum();
+        let workers = groups * width;
+        let group = |index| Group {
+            rows: piece(&(0..batch), groups, index),
+            stages: partition.stages(index * width),
+        };
+        Self {
+            groups: (0..groups).map(group).collect(),
+            servers: workers..workers + servers,
+            microbatches,
+        }
+    }
+
+    /// The number of ranks that train.
+    pub fn workers(&self) -> usize {
+        self.servers.start
+    }
+
+    /// The global batch.
+    pub fn batch(&self) -> usize {
+        self.groups.last().map_or(0, |group| group.rows.end)
+    }
+
+    /// Where `rank` sits, or `None` for a server.
+    pub fn position(&self, rank: usize) -> Option<Position> {
+        let group = rank / (self.workers() / self.groups.len());
+        let stages = &self.groups.get(group)?.stages;
+        let stage = stages.iter().position(|s| s.ranks.contains(&rank))?;
+        Some(Position { group, stage })
+    }
+
+    /// The stage at `position`.
+    pub fn stage(&self, position: Position) -> &Stage {
+        &self.groups[position.group].stages[position.stage]
+    }
+
+    /// The layers that `rank` holds: none on a server.
+    pub fn layers(&self, rank: usize) -> Range<usize> {
+        self.position(rank)
+            .map_or(0..0, |position| self.stage(position).layers.clone())
+    }
+
+    /// The rows of the global batch that `rank` computes on in `microbatch`.
+    /// Microbatches past the last belong to later steps, which are split the same way.
+    pub fn rows(&self, rank: usize, microbatch: usize) -> Range<usize> {
+        let Some(position) = self.position(rank) else {
+            return 0..0;
+        };
+        let group_rows = &self.groups[position.group].rows;
+        let rows = piece(
+            group_rows,
+            self.microbatches,
+            microbatch % self.microbatches,
+        );
+        let ranks = &self.stage(position).ranks;
+        piece(&rows, ranks.len(), rank - ranks.start)
+    }
+
+    /// How many samples `rank` computes on in a step.
+    pub fn samples(&self, rank: usize) -> usize {
+        self.samples_before(rank, self.microbatches)
+    }
+
+    /// How many of those come before `microbatch`.
+    pub(crate) fn samples_before(&self, rank: usize, microbatch: usize) -> usize {
+        let Some(position) = self.position(rank) else {
+            return 0;
+        };
+        // Microbatches have two lengths, and the longer come first.
+        let longer = microbatch.min(self.groups[position.group].rows.len() % self.microbatches);
+        let rows = |microbatch| self.rows(rank, microbatch).len();
+        longer * rows(0) + (microbatch - longer) * rows(self.microbatches - 1)
+    }
+
+    /// The ranks that hold `layer`, in order.
+    pub fn holders(&self, layer: usize) -> Vec<usize> {
+        self.groups
+            .iter()
+            .flat_map(|group| group.holders(layer))
+            .collect()
+    }
+}
+
+impl Group {
+    /// The ranks of this group that hold `layer`.
+    pub fn holders(&self, layer: usize) -> Range<usize> {
+        self.stages
+            .iter()
+            .find(|stage| stage.layers.contains(&layer))
+            .map_or(0..0, |stage| stage.ranks.clone())
+    }
+}
+
+impl Partition {
+    /// Its stages, on consecutive ranks from `first_rank`.
+    pub(crate) fn stages(&self, first_rank: usize) -> Vec<Stage> {
+        let (mut layer, mut rank) = (0, first_rank);
+        let stage = |(&end, &replicas): (&usize, &usize)| {
+            let stage = Stage {
+                layers: layer..end,
+                ranks: rank..rank + replicas,
+            };
+            (layer, rank) = (end, rank + replicas);
+            stage
+        };
+        self.ends.iter().zip(&self.replicas).map(stage).collect()
+    }
+}
+
+/// In the spelling of the `cuts` and `replicas` options. Equal neighbours are written once.
+impl fmt::Display for Layout {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let describe = |group: &Group| {
+            let mut text = format!("{} samples", group.rows.len());
+            if group.stages.len() > 1 {
+                let cuts = group.stages[1..].iter().map(|s| s.layers.start).join("/");
+                text += &format!(", cuts {cuts}");
+            }
+            if group.stages.iter().any(|stage| stage.ranks.len() > 1) {
+                let replicas = group.stages.iter().map(|s| s.ranks.len()).join("/");
+                text += &format!(", replicas {replicas}");
+            }
+            text
+        };
+        let runs = self.groups.iter().map(describe).dedup_with_count();
+        let text = runs.map(|(count, group)| format!("{count} x ({group})"));
+        write!(f, "{}", text.format(" + "))
+    }
+}
+
+/// Piece `index` of `whole` cut into `pieces`. The longer pieces come first.
+pub(crate) fn piece(whole: &Range<usize>, pieces: usize, index: usize) -> Range<usize> {
+    let (size, longer) = (whole.len() / pieces, whole.len() % pieces);
+    let start = |index: usize| whole.start + index * size + index.min(longer);
+    start(index)..start(index + 1)
+}
+
+/// The rows that two ranges share; empty if there are none.
+pub(crate) fn overlap(a: &Range<usize>, b: &Range<usize>) -> Range<usize> {
+    let start = a.start.max(b.start);
+    start..a.end.min(b.end).max(start)
+}

@@ -1,0 +1,85 @@
+//! Everything about a training step that is decided without running it.
+//!
+//! A [`Grid`] and [`Costs`] give a [`Layout`]. A [`Schedule`] lists the forward and backward turns
+//! of each of its stages, and [`Plan::program`] inserts the transfers, synchronisation and updates.
+//! The engine runs that program; nothing here touches a device or another rank.
+//!
+//! ```
+//! # use dmlbench_strategies::{Options, Strategy, plan::{Action, Plan}};
+//! let mut options = Options::default();
+//! options.strategy = Strategy::Hove;
+//! let plan = Plan::estimated(&options, 4)?;
+//! assert_eq!(plan.layout.to_string(), "2 x (128 samples, cuts 1)");
+//! assert!(plan.program(3).step.contains(&Action::Synchronise(0)));
+//! # Ok::<(), dmlbench_strategies::Error>(())
+//! ```
+
+mod buckets;
+mod fit;
+mod footprint;
+mod grid;
+mod layout;
+mod partition;
+mod program;
+mod rebalance;
+mod schedule;
+mod straggler;
+
+pub use buckets::{Bucket, Method};
+pub use footprint::Footprint;
+pub use grid::Grid;
+pub(crate) use layout::overlap;
+pub use layout::{Group, Layout, Partition, Position, Stage};
+pub use partition::{Costs, Crew, LayerCost};
+pub use program::{Action, Cargo, Pass, Program, Transfer, Work};
+pub use rebalance::Tuner;
+pub use schedule::{Schedule, Turn};
+pub use straggler::Stragglers;
+
+use crate::{Options, Result};
+
+/// A layout, with its schedule and its buckets.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Plan {
+    /// Who holds what.
+    pub layout: Layout,
+    /// The order of each stage's turns.
+    pub schedule: Schedule,
+    /// In the order in which the backward pass completes them.
+    pub buckets: Vec<Bucket>,
+    overlap: bool,
+    /// By layer: whether it has parameters.
+    trainable: Vec<bool>,
+}
+
+impl Plan {
+    /// The plan that trains with `options` on `layout`.
+    pub fn new(options: &Options, layout: Layout) -> Self {
+        let layers = options.model.layers().iter();
+        Self {
+            buckets: buckets::buckets(&options.model, &layout, options),
+            layout,
+            schedule: options.schedule,
+            overlap: !options.no_overlap,
+            trainable: layers.map(|layer| !layer.parameters().is_empty()).collect(),
+        }
+    }
+
+    /// The plan for `ranks` ranks, with any open choice made from operation counts, not timings.
+    pub fn estimated(options: &Options, ranks: usize) -> Result<Self> {
+        let grid = Grid::new(options, ranks)?;
+        Self::fitting(
+            options,
+            &grid,
+            &Costs::estimated(options, &grid),
+            options.memory,
+        )
+    }
+
+    /// The buckets that `rank` takes part in, with their indices.
+    pub fn buckets_of(&self, rank: usize) -> impl Iterator<Item = (usize, &Bucket)> {
+        let buckets = self.buckets.iter().enumerate();
+        buckets.filter(move |(_, bucket)| bucket.members.binary_search(&rank).is_ok())
+    }
+}

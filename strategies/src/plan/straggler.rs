@@ -1,0 +1,50 @@
+//! Which rank is emulated as slow at which step. Any rank can work out any other's fate.
+
+use crate::Options;
+use crate::keyed::{self, Purpose};
+
+/// The seeded straggling that some options ask for.
+#[derive(Clone, Debug)]
+pub struct Stragglers {
+    /// How many times longer a struck rank's kernels take.
+    pub slowdown: f64,
+    /// Seconds that a struck rank loses at the start of its step.
+    pub delay: f64,
+    ranks: std::ops::Range<usize>,
+    from_step: usize,
+    probability: f64,
+    key: u64,
+}
+
+impl Stragglers {
+    /// Among the first `workers` ranks.
+    pub fn new(options: &Options, workers: usize) -> Self {
+        let ranks = match (options.straggler_rank, options.straggler_probability) {
+            _ if !options.has_straggler() => 0..0,
+            (Some(rank), _) => rank..rank + 1,
+            (None, Some(_)) => 0..workers,
+            (None, None) => workers - 1..workers,
+        };
+        Self {
+            slowdown: options.straggler,
+            delay: options.straggler_delay,
+            ranks,
+            from_step: options.straggler_from,
+            probability: options.straggler_probability.unwrap_or(1.0),
+            key: keyed::key(options.seed, Purpose::Straggler),
+        }
+    }
+
+    /// Whether `rank` is slow at `step`.
+    pub fn strikes(&self, rank: usize, step: usize) -> bool {
+        let draw = || keyed::signed_unit(keyed::draw(self.key, rank as u64), step as u64);
+        self.ranks.contains(&rank)
+            && step >= self.from_step
+            && f64::from(draw()) < 2.0 * self.probability - 1.0
+    }
+
+    /// Whether any rank is slow at `step`.
+    pub fn strikes_any(&self, step: usize) -> bool {
+        self.ranks.clone().any(|rank| self.strikes(rank, step))
+    }
+}

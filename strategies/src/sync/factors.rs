@@ -1,0 +1,148 @@
+//! Sufficient factor broadcasting (Xie et al. 2015).
+//!
+//! A dense layer's J × D gradient is the sum of u·vᵀ over the samples, with u the gradient of the
+//! layer's output and v its input. Each of P ranks sends its B pairs to the others, (P−1)·B·(J+D)
+//! values, and rebuilds the whole gradient with one product, P times as large as its own.
+
+use std::ops::Range;
+
+use dmlbench_collectives::{Collective, Communicator, Request};
+use dmlbench_kernels::{Arena, BackwardWeights, Lease};
+
+use super::{Context, Synchroniser};
+use crate::Result;
+use crate::engine::{Network, Rank};
+use crate::plan::{Bucket, Plan};
+
+/// The factors of one layer for a whole batch, a row for each sample, in the order of the ranks.
+#[derive(Clone)]
+pub(crate) struct Factors {
+    u: Matrix,
+    v: Matrix,
+    first_own_row: usize,
+}
+
+#[derive(Clone)]
+struct Matrix {
+    values: Arena,
+    width: usize,
+    /// How many of the values each rank brings.
+    counts: Vec<usize>,
+}
+
+impl Factors {
+    /// Room for u and v of some of this rank's samples.
+    pub(crate) fn own(&self, rows: Range<usize>) -> dmlbench_kernels::Result<(Lease, Lease)> {
+        let rows = self.first_own_row + rows.start..self.first_own_row + rows.end;
+        let lease = |matrix: &Matrix| {
+            matrix
+                .values
+                .lease(rows.start * matrix.width..rows.end * matrix.width)
+        };
+        Ok((lease(&self.u)?, lease(&self.v)?))
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.u.values.byte_len() + self.v.values.byte_len()
+    }
+}
+
+pub(super) struct Broadcast {
+    team: Communicator,
+    allgather: Collective,
+    layer: usize,
+    batch: usize,
+    factors: Factors,
+    in_flight: Vec<Request>,
+}
+
+impl Broadcast {
+    /// Also makes `network` keep the layer's factors in place of its gradient.
+    pub(super) fn new(
+        this: &Rank,
+        plan: &Plan,
+        bucket: &Bucket,
+        team: Communicator,
+        network: &mut Network,
+    ) -> Result<Self> {
+        let (index, batch) = (bucket.layers.start, plan.layout.batch());
+        let layer = &this.options.model.layers()[index];
+        let samples: Vec<usize> = bucket
+            .members
+            .iter()
+            .map(|&rank| plan.layout.samples(rank))
+            .collect();
+        let matrix = |width: usize| -> Result<Matrix> {
+            let values = this
+                .device
+                .alloc(this.device.info().precision.dtype(), batch * width)?;
+            let counts = samples.iter().map(|rows| rows * width).collect();
+            Ok(Matrix {
+                values: Arena::new(values),
+                width,
+                counts,
+            })
+        };
+        let factors = Factors {
+            u: matrix(layer.outputs())?,
+            v: matrix(layer.inputs())?,
+            first_own_row: samples[..team.rank()].iter().sum(),
+        };
+        network.factors.insert(index, factors.clone());
+        let allgather = bucket.collective(this.options);
+        Ok(Self {
+            team,
+            allgather,
+            layer: index,
+            batch,
+            factors,
+            in_flight: Vec::new(),
+        })
+    }
+}
+
+impl Synchroniser for Broadcast {
+    fn team(&self) -> &Communicator {
+        &self.team
+    }
+
+    fn start(&mut self, _context: &mut Context) -> Result<()> {
+        for Matrix { values, counts, .. } in [&self.factors.u, &self.factors.v] {
+            self.in_flight.push(self.team.start_uneven(
+                &self.allgather,
+                values.lease(..)?,
+                counts,
+            )?);
+        }
+        Ok(())
+    }
+
+    fn wait(&mut self, _context: &mut Context) -> Result<()> {
+        for request in self.in_flight.drain(..) {
+            self.team.wait(request)?;
+        }
+        Ok(())
+    }
+
+    fn apply(&mut self, context: &mut Context) -> Result<()> {
+        let Network {
+            model, parameters, ..
+        } = &mut *context.network;
+        let (layer, range) = (
+            &model.layers()[self.layer],
+            parameters.range(self.layer..self.layer + 1),
+        );
+        let mut gradient = parameters.gradient.lease(range.clone())?;
+        let (weight_gradient, bias_gradient) = gradient.span_mut().split_at(layer.weights.len());
+        context.device.backward_weights(BackwardWeights {
+            layer: layer.operation,
+            batch: self.batch,
+            accumulate: false,
+            input: self.factors.v.values.lease(..)?.span(),
+            output_gradient: self.factors.u.values.lease(..)?.span(),
+            weight_gradient,
+            bias_gradient,
+        })?;
+        Ok(parameters.descend_along(context.device, range, gradient.span(), 1.0)?)
+    }
+}

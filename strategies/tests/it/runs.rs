@@ -1,0 +1,78 @@
+//! Trains on threads, for the tests of the engine.
+
+use clap::Parser;
+use dmlbench_collectives::run_threads;
+use dmlbench_kernels::{DeviceOptions, open};
+use dmlbench_strategies::{Options, Outcome, train, weights};
+
+pub(crate) struct Run {
+    /// By rank.
+    pub(crate) outcomes: Vec<Outcome>,
+    pub(crate) weights: Vec<f32>,
+}
+
+/// A small training with `flags` on top.
+pub(crate) fn options(flags: &str) -> Options {
+    let base = "train --model mlp:11-19-13-17-7-5 --data generated:230 --batch 37 --steps 4 \
+                --warmup 1 --lr 0.05 --bucket 1000";
+    let words = base.split_whitespace().chain(flags.split_whitespace());
+    let command = <Options as clap::CommandFactory>::command().args_override_self(true);
+    let mut options = Options::parse_from(["train"]);
+    clap::FromArgMatches::update_from_arg_matches(&mut options, &command.get_matches_from(words))
+        .unwrap();
+    options
+}
+
+pub(crate) fn run(ranks: usize, flags: &str) -> Run {
+    run_with(ranks, options(flags))
+}
+
+pub(crate) fn run_with(ranks: usize, mut options: Options) -> Run {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("trained.safetensors");
+    options.save = Some(path.clone());
+    let outcomes = run_threads(ranks, |comm| {
+        Ok(train(
+            &options,
+            comm,
+            &mut *open(&DeviceOptions::default())?,
+        )?)
+    });
+    let outcomes =
+        outcomes.unwrap_or_else(|error| panic!("{error}, on {ranks} ranks with {options:?}"));
+    let (model, mut weights) = (&options.model, vec![0.0; options.model.parameters()]);
+    weights::load(&path, model, 0..model.layers().len(), &mut weights).unwrap();
+    Run { outcomes, weights }
+}
+
+/// The greatest difference, which is infinite if any is not a number.
+pub(crate) fn distance(a: &[f32], b: &[f32]) -> f32 {
+    assert_eq!(a.len(), b.len());
+    let differences = a.iter().zip(b).map(|(a, b)| (a - b).abs());
+    differences
+        .map(|d| if d.is_nan() { f32::INFINITY } else { d })
+        .fold(0.0, f32::max)
+}
+
+impl Run {
+    #[track_caller]
+    pub(crate) fn assert_matches(&self, single: &Self, what: &str) {
+        let apart = distance(&self.weights, &single.weights);
+        assert!(apart < 1e-5, "{what}: the weights differ by {apart}");
+        let curves = |run: &Self| {
+            let Outcome {
+                loss,
+                test_loss,
+                test_accuracy,
+                ..
+            } = &run.outcomes[0];
+            let points = loss.iter().chain(test_loss).chain(test_accuracy);
+            points.map(|point| point.value as f32).collect::<Vec<_>>()
+        };
+        let apart = distance(&curves(self), &curves(single));
+        assert!(
+            apart < 1e-5,
+            "{what}: the losses or accuracies differ by {apart}"
+        );
+    }
+}
