@@ -5,6 +5,8 @@
 
 mod error;
 mod export;
+mod gate;
+mod import;
 mod merge;
 mod model;
 mod stats;
@@ -16,6 +18,8 @@ pub mod units;
 
 pub use error::Error;
 pub use export::{Format, export};
+pub use gate::{Change, Comparison, Decision, Gate, Verdict, compare};
+pub use import::{ImportOptions, import};
 pub use model::{
     Better, Case, Combine, Contrast, ContrastKind, Evidence, Launch, Metric, Prediction,
     Provenance, Record, Results, Shape, Span, Status, Value, names,

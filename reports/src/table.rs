@@ -1,5 +1,7 @@
 //! Tables of text, and the split of cases into what they share and what tells them apart.
 
+use std::hash::Hash;
+
 use indexmap::IndexMap;
 use itertools::Itertools;
 
@@ -106,7 +108,7 @@ pub(crate) fn show_case(case: &Case) -> String {
 /// The keys of some cases, split by whether they tell the cases apart.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Keys {
-    /// The keys with the same value in all cases that have them.
+    /// The keys that all cases have, with the same value.
     pub(crate) shared: Case,
     /// The others, in the order of their first use.
     pub(crate) varying: Vec<String>,
@@ -114,32 +116,24 @@ pub(crate) struct Keys {
 
 impl Keys {
     pub(crate) fn of<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Self {
-        let cases: Vec<&Case> = cases.into_iter().unique().collect();
-        let mut seen: IndexMap<&str, (&Value, bool, usize)> = IndexMap::new();
-        for (key, value) in cases.iter().flat_map(|case| case.iter()) {
-            let (first, varies, uses) = seen.entry(key).or_insert((value, false, 0));
-            *varies |= *first != value;
-            *uses += 1;
-        }
-        let split = |absence_varies: bool| {
-            let mut keys = Self::default();
-            for (&key, &(value, varies, uses)) in &seen {
-                if varies || (absence_varies && uses < cases.len()) {
-                    keys.varying.push(key.to_owned());
-                } else {
-                    keys.shared.set(key, value.clone());
-                }
+        let mut seen: IndexMap<&str, (&Value, usize)> = IndexMap::new();
+        let mut count = 0;
+        for case in cases {
+            count += 1;
+            for (key, value) in case.iter() {
+                let (first, agreeing) = seen.entry(key).or_insert((value, 0));
+                *agreeing += usize::from(*first == value);
             }
-            keys
-        };
-        // A key that only some cases have, such as one algorithm's segment size, gets a column only
-        // if two cases would look alike without it.
-        let brief = split(false);
-        if cases.iter().map(|case| brief.cells(case)).all_unique() {
-            brief
-        } else {
-            split(true)
         }
+        let mut keys = Self::default();
+        for (key, (value, agreeing)) in seen {
+            if agreeing == count {
+                keys.shared.set(key, value.clone());
+            } else {
+                keys.varying.push(key.to_owned());
+            }
+        }
+        keys
     }
 
     /// One cell for each varying key.
@@ -164,4 +158,16 @@ impl Keys {
 /// What cases must share to stand in one table.
 pub(crate) fn family(case: &Case) -> [Option<&Value>; 2] {
     [names::WORKLOAD, names::OPERATION].map(|key| case.get(key))
+}
+
+/// Groups items by a key, keeping the order in which keys first appear.
+pub(crate) fn group_by<T, K: Hash + Eq>(
+    items: impl IntoIterator<Item = T>,
+    key: impl Fn(&T) -> K,
+) -> IndexMap<K, Vec<T>> {
+    let mut groups: IndexMap<K, Vec<T>> = IndexMap::new();
+    for item in items {
+        groups.entry(key(&item)).or_default().push(item);
+    }
+    groups
 }

@@ -54,7 +54,7 @@ pub fn export(results: &Results, format: Format, metric: Option<&str>) -> Result
 }
 
 /// A JSON array with an element on each line, which both people and `diff` can read.
-fn json_lines<T: serde::Serialize>(elements: impl IntoIterator<Item = T>) -> String {
+pub(crate) fn json_lines<T: serde::Serialize>(elements: impl IntoIterator<Item = T>) -> String {
     let lines: Vec<String> = elements
         .into_iter()
         .map(|element| to_json(&element))

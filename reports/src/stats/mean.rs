@@ -69,6 +69,32 @@ impl Mean {
         Some(student.inverse_cdf(probability) * self.error)
     }
 
+    /// The mean with its sign changed.
+    pub(crate) fn negated(self) -> Self {
+        Self {
+            center: -self.center,
+            ..self
+        }
+    }
+
+    /// The same mean and spread, had they come from `count` values instead of `own`.
+    pub(crate) fn resampled(self, own: usize, count: usize) -> Self {
+        Self {
+            error: self.error * (own as f64 / count as f64).sqrt(),
+            freedom: count as f64 - 1.0,
+            ..self
+        }
+    }
+
+    /// The one-sided p-value against the hypothesis that the true mean is at most zero.
+    pub(crate) fn p_positive(self) -> f64 {
+        match self.student() {
+            Some(student) if self.error > 0.0 => student.sf(self.center / self.error),
+            Some(_) if self.center > 0.0 => 0.0,
+            _ => 1.0,
+        }
+    }
+
     /// The two-sided interval at this confidence.
     pub(crate) fn interval(self, confidence: f64) -> Option<(f64, f64)> {
         let margin = self.margin(confidence.midpoint(1.0))?;

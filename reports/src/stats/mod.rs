@@ -1,10 +1,12 @@
 //! Inference over launches. `docs/method.md` gives the reasons.
 
 mod estimate;
+mod holm;
 mod mean;
 mod modes;
 
 pub use estimate::Estimate;
 pub(crate) use estimate::{CONFIDENCE, logarithms};
+pub(crate) use holm::holm;
 pub(crate) use mean::Mean;
 pub(crate) use modes::Modes;

@@ -123,4 +123,12 @@ impl Outcome {
         })
         .join(", ")
     }
+
+    /// What went wrong, and the reason that a launch gave.
+    pub(crate) fn explanation(&self) -> String {
+        match self.message.as_str() {
+            "" => self.trouble(),
+            message => format!("{}: {message}", self.trouble()),
+        }
+    }
 }

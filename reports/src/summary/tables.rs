@@ -4,7 +4,7 @@ use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
 
 use super::{Outcome, Row, Summary};
-use crate::table::{Keys, family, printable, show_case, show_value};
+use crate::table::{Keys, family, group_by, printable, show_case, show_value};
 use crate::{Case, ContrastKind, Evidence, Table, names};
 
 /// A column of figures: a metric, and for a ratio its kind and the name of its baseline.
@@ -13,13 +13,7 @@ type Column = (String, Option<(ContrastKind, String)>);
 impl Summary {
     /// The cases of each workload and operation.
     pub(crate) fn families(&self) -> Vec<Vec<&Outcome>> {
-        let mut families: IndexMap<_, Vec<&Outcome>> = IndexMap::new();
-        for outcome in self.outcomes() {
-            families
-                .entry(family(&outcome.case))
-                .or_default()
-                .push(outcome);
-        }
+        let families = group_by(self.outcomes(), |outcome| family(&outcome.case));
         families.into_values().collect()
     }
 

@@ -111,19 +111,12 @@ impl Summary {
     }
 }
 
-fn explained(outcome: &Outcome) -> String {
-    match outcome.message.as_str() {
-        "" => outcome.trouble(),
-        message => format!("{}: {message}", outcome.trouble()),
-    }
-}
-
 fn failed(outcome: &Outcome) -> Option<String> {
-    outcome.status.is_failure().then(|| explained(outcome))
+    outcome.status.is_failure().then(|| outcome.explanation())
 }
 
 fn fell_short(outcome: &Outcome) -> Option<String> {
-    matches!(outcome.status, Status::MissedTarget | Status::Diverged).then(|| explained(outcome))
+    matches!(outcome.status, Status::MissedTarget | Status::Diverged).then(|| outcome.explanation())
 }
 
 fn never_ran(outcome: &Outcome) -> Option<String> {

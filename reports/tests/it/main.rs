@@ -2,6 +2,8 @@
 
 mod coverage;
 mod export;
+mod gate;
+mod import;
 mod merge;
 mod store;
 mod summary;

@@ -137,7 +137,10 @@ fn the_table_shows_figures_and_trouble_on_single_lines() {
         let column = table.header.iter().position(|own| own == title);
         table.rows[row][column.expect(title)].as_str()
     };
-    assert!(table.caption.contains("bytes=4 KiB"), "{}", table.caption);
+    assert_eq!(
+        (table.caption.as_str(), cell(0, "bytes")),
+        ("ranks=2", "4 KiB")
+    );
     assert_eq!(cell(0, "time"), "4.90 s [0.373, 64.4]");
     assert!(cell(1, "speedup over mpi").starts_with("2.19× ["));
     assert_eq!(cell(1, "evidence"), "emulated");

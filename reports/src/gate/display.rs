@@ -1,0 +1,152 @@
+//! A comparison for people and for programs.
+
+use itertools::Itertools;
+use serde_json::json;
+
+use super::{Change, Comparison, Decision, Verdict};
+use crate::export::{json_lines, markdown};
+use crate::summary::baseline_name;
+use crate::table::{Keys, family, group_by, markdown_text, printable, show_case};
+use crate::{Estimate, Row, Table, units};
+
+/// Tables list at most this many cases, the gravest first, so that a pull request's comment fits.
+const MOST_LISTED: usize = 200;
+
+impl Comparison {
+    /// The decision and the count of each verdict, in one sentence.
+    pub fn conclusion(&self) -> String {
+        let decision = match self.decision() {
+            Decision::Pass => "Passed",
+            Decision::Fail => "Failed",
+            Decision::Undecided if !self.shares_a_case => {
+                "Not comparable, as the runs share no case"
+            }
+            Decision::Undecided => "Undecided",
+        };
+        let counts = self.changes.iter().counts_by(|change| change.verdict);
+        let mut counts = counts
+            .into_iter()
+            .sorted()
+            .map(|(verdict, count)| format!("{count} {verdict}"));
+        let listed = match self.changes.len() {
+            count if count > MOST_LISTED => format!("; the gravest {MOST_LISTED} are listed"),
+            _ => String::new(),
+        };
+        let threshold = format!("{:.4}", 100.0 * self.gate.threshold);
+        format!(
+            "{decision}: {} ({}, threshold {}%{listed}).",
+            Some(counts.join(", "))
+                .filter(|counts| !counts.is_empty())
+                .unwrap_or("no figures".to_owned()),
+            printable(&self.gate.metric),
+            threshold.trim_end_matches('0').trim_end_matches('.'),
+        )
+    }
+
+    /// The verdicts, as a table for each workload and operation.
+    pub fn tables(&self) -> Vec<Table> {
+        let gravest = self
+            .changes
+            .iter()
+            .enumerate()
+            .sorted_by_key(|(_, change)| change.verdict);
+        let listed = gravest.take(MOST_LISTED).sorted_by_key(|(index, _)| *index);
+        let families = group_by(listed.map(|(_, change)| change), |change| {
+            family(&change.case)
+        });
+        families.values().map(|changes| table(changes)).collect()
+    }
+
+    /// The conclusion, the tables and the warnings, for a pull request.
+    pub fn markdown(&self) -> String {
+        let conclusion = markdown_text(&self.conclusion());
+        format!(
+            "### {conclusion}\n\n{}",
+            markdown(&self.tables(), &self.warnings)
+        )
+    }
+
+    /// A JSON array with an object for every verdict. Changes are fractions: 0.1 is 10% more.
+    pub fn json(&self) -> String {
+        json_lines(self.changes.iter().map(|change| {
+            let value = |row: &Option<Row>| row.as_ref().map(|row| row.estimate.value);
+            let fraction = change.ratio.map(|ratio| ratio.map(|ratio| ratio - 1.0));
+            let (lower, upper) = fraction.and_then(|fraction| fraction.interval).unzip();
+            let row = change.row();
+            json!({
+                "case": change.case,
+                "metric": self.gate.metric,
+                "unit": row.map(|row| &row.unit),
+                "baseline": row.and_then(|row| row.baseline.as_ref()).map(|(_, case)| case),
+                "evidence": row.map(|row| row.evidence),
+                "base": value(&change.base),
+                "new": value(&change.new),
+                "change": fraction.map(|fraction| fraction.value),
+                "lower": lower,
+                "upper": upper,
+                "verdict": change.verdict,
+                "launches_needed": change.launches_needed,
+                "note": change.note,
+            })
+        }))
+    }
+}
+
+impl Change {
+    fn row(&self) -> Option<&Row> {
+        self.new.as_ref().or(self.base.as_ref())
+    }
+}
+
+fn table(changes: &[&Change]) -> Table {
+    let keys = Keys::of(changes.iter().map(|change| &change.case));
+    let mut header: Vec<String> = keys.varying.iter().map(|key| printable(key)).collect();
+    let titles = [
+        "over",
+        "base",
+        "new",
+        "change [90% interval]",
+        "evidence",
+        "verdict",
+        "note",
+    ];
+    header.extend(titles.map(str::to_owned));
+    let rows = changes.iter().map(|change| {
+        let row = change.row();
+        let against = row.and_then(|row| row.baseline.as_ref());
+        let verdict = change.verdict.to_string();
+        let mut cells = keys.cells(&change.case);
+        cells.extend([
+            against
+                .map(|(kind, case)| baseline_name(*kind, &change.case, case))
+                .unwrap_or_default(),
+            change.base.as_ref().map(bare_value).unwrap_or_default(),
+            change.new.as_ref().map(bare_value).unwrap_or_default(),
+            change.ratio.map(percent_change).unwrap_or_default(),
+            row.map(|row| row.evidence).iter().join(""),
+            if change.verdict <= Verdict::Vanished {
+                verdict.to_uppercase()
+            } else {
+                verdict
+            },
+            change.note.clone(),
+        ]);
+        cells
+    });
+    Table::new(show_case(&keys.shared), header, rows.collect())
+}
+
+fn bare_value(row: &Row) -> String {
+    match row.baseline {
+        Some(_) => format!("{}×", units::number(row.estimate.value)),
+        None => units::quantity(row.estimate.value, &row.unit),
+    }
+}
+
+fn percent_change(ratio: Estimate) -> String {
+    let change = ratio.map(|ratio| 100.0 * (ratio - 1.0));
+    match change.interval {
+        Some((lower, upper)) => format!("{:+.1}% [{lower:+.1}, {upper:+.1}]", change.value),
+        None => format!("{:+.1}%", change.value),
+    }
+}
