@@ -1,0 +1,210 @@
+//! The flags that every measuring command shares, and what they do.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use dmlbench_reports::Results;
+use itertools::Itertools;
+
+use super::{Campaign, Contender, Store, in_place, unfinished_blocks};
+use crate::exit::Exit;
+use crate::launch::Outer;
+use crate::suite::{Plan, Suite};
+use crate::{Harness, Transport, output, provenance, results};
+
+/// Where results go.
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Results")]
+pub(crate) struct OutputFlags {
+    /// The HDF5 file for the results
+    #[arg(long, value_name = "F.h5")]
+    pub(crate) out: Option<PathBuf>,
+    /// Run only the launches that the file lacks, or all if there is no file yet
+    #[arg(long, conflicts_with = "force")]
+    pub(crate) resume: bool,
+    /// Replace the file if it exists
+    #[arg(long)]
+    pub(crate) force: bool,
+    /// Check everything and show what would run
+    #[arg(long)]
+    pub(crate) dry_run: bool,
+}
+
+/// How ranks are started.
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Starting ranks")]
+pub(crate) struct LaunchFlags {
+    /// Start MPI ranks with this, plus `-n RANKS` unless it holds {ranks} [default: srun in an
+    /// allocation, else mpirun]
+    #[arg(long, value_name = "COMMAND", env = "DMLBENCH_LAUNCHER")]
+    pub(crate) launcher: Option<String>,
+    /// Show no progress
+    #[arg(long)]
+    pub(crate) quiet: bool,
+}
+
+/// All flags of a command that runs a suite.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub(crate) struct RunFlags {
+    #[command(flatten)]
+    pub(crate) output: OutputFlags,
+    #[command(flatten)]
+    pub(crate) launch: LaunchFlags,
+    /// Under your own mpirun or srun: launches with the same block are paired when merged
+    #[arg(long, value_name = "N")]
+    block: Option<u32>,
+    /// Interleave each launch with one of this other dmlbench, for `compare`
+    #[arg(long, value_name = "PATH", requires = "base_out")]
+    base_binary: Option<PathBuf>,
+    /// The HDF5 file for the base binary's results
+    #[arg(long, value_name = "F.h5", requires = "base_binary")]
+    base_out: Option<PathBuf>,
+}
+
+impl OutputFlags {
+    /// Without `--out`, names a new file after the suite and the time, or the latest to resume.
+    pub(crate) fn default_to(&mut self, suite: &Suite) -> &Path {
+        self.out.get_or_insert_with(|| {
+            let prefix = format!("{}-", suite.file_name());
+            let time = provenance::now().replace(['-', ':'], "");
+            let is_earlier = |name: &String| {
+                let rest = name
+                    .strip_prefix(&prefix)
+                    .and_then(|rest| rest.strip_suffix("Z.h5"));
+                self.resume && rest.is_some_and(|rest| rest.len() + 1 == time.len())
+            };
+            let entries = std::fs::read_dir(".").into_iter().flatten().flatten();
+            let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
+            let latest = names.filter(is_earlier).max();
+            latest
+                .unwrap_or_else(|| format!("{prefix}{time}.h5"))
+                .into()
+        })
+    }
+
+    /// The run to go on with, if there is one. Otherwise checks that a new one may be started.
+    pub(crate) fn earlier(
+        &self,
+        suite: &Suite,
+        plan: &Plan,
+        path: Option<&Path>,
+    ) -> Result<Option<Store>> {
+        let Some(path) = path else {
+            ensure!(!self.resume, "--resume needs the file, as --out");
+            return Ok(None);
+        };
+        if self.resume && path.exists() {
+            return Store::resume(suite, plan, path).map(Some);
+        }
+        ensure!(
+            self.force || !path.exists(),
+            "{} exists; choose another --out, go on with --resume, or replace it with --force",
+            path.display()
+        );
+        results::check_free(path, self.force).map(|()| None)
+    }
+}
+
+impl RunFlags {
+    /// Runs the suite and prints its tables.
+    pub(crate) fn run(&self, suite: Suite, harness: &Harness) -> Result<Exit> {
+        match self.execute(suite, harness)? {
+            Some(results) => results::show(&results),
+            None => Ok(Exit::Success),
+        }
+    }
+
+    /// Runs the suite. There are no results after a dry run, or on the other ranks than 0 under
+    /// the user's own launcher.
+    pub(crate) fn execute(&self, suite: Suite, harness: &Harness) -> Result<Option<Results>> {
+        let out = self.output.out.as_deref();
+        if let Some(outer) = self.outer_world(&suite, harness)? {
+            ensure!(
+                !self.output.resume && self.base_binary.is_none(),
+                "--resume and --base-binary need dmlbench to start its own ranks: drop mpirun or srun"
+            );
+            let out = out.map(|path| (path, self.output.force));
+            return in_place::run(&suite, outer, self.block, out, harness);
+        }
+        ensure!(
+            self.block.is_none() || self.output.dry_run,
+            "--block is for one launch under your own mpirun or srun"
+        );
+        let campaign = Campaign::new(&suite, &self.launch, harness)?;
+        let earlier = self.output.earlier(&suite, &campaign.plan, out)?;
+        if self.output.dry_run {
+            return describe(&campaign, earlier.as_ref()).map(|()| None);
+        }
+        campaign.check_launcher()?;
+        let store = |earlier: Option<Store>, path| {
+            earlier.map_or_else(
+                || Store::create(&suite, &campaign.plan, path, self.output.force),
+                Ok,
+            )
+        };
+        let mut contenders = Vec::new();
+        if let Some(binary) = &self.base_binary {
+            let base_out = self.base_out.as_deref();
+            ensure!(base_out != out, "--base-out and --out must differ");
+            let found =
+                which::which(binary).with_context(|| format!("cannot run {}", binary.display()));
+            contenders.push(Contender {
+                binary: found?,
+                store: store(
+                    self.output.earlier(&suite, &campaign.plan, base_out)?,
+                    base_out,
+                )?,
+            });
+        }
+        contenders.insert(0, Contender::this_binary(store(earlier, out)?)?);
+        campaign.run(&mut contenders, None)?;
+        if let Some(path) = out.filter(|_| !self.launch.quiet) {
+            output::note(format_args!("Results are in {}\n", path.display()));
+        }
+        Ok(Some(contenders.swap_remove(0).store.results))
+    }
+
+    /// The user's launcher, unless it only put one process on a node for a suite without MPI.
+    fn outer_world(&self, suite: &Suite, harness: &Harness) -> Result<Option<Outer>> {
+        let outer = Outer::detect().filter(|_| !self.output.dry_run);
+        if outer.is_some_and(|outer| outer.size == Some(1)) {
+            let plan = Plan::unchecked(suite, harness)?;
+            return Ok(outer.filter(|_| {
+                plan.shapes
+                    .keys()
+                    .any(|shape| shape.transport == Transport::Mpi)
+            }));
+        }
+        Ok(outer)
+    }
+}
+
+fn describe(campaign: &Campaign<'_>, earlier: Option<&Store>) -> Result<()> {
+    let Campaign { suite, plan, .. } = campaign;
+    let mut text = String::new();
+    for (shape, indices) in &plan.shapes {
+        text += &format!("{shape}: {}\n", campaign.launcher.describe(shape));
+        let cases = indices.iter().map(|index| plan.cases[*index].to_string());
+        text += &cases
+            .map(|case| format!("  {}\n", dmlbench_reports::printable(&case)))
+            .join("");
+    }
+    let (least, most) = (suite.settings.launches(), suite.settings.most_launches());
+    let blocks = if least == most {
+        least.to_string()
+    } else {
+        format!("{least} to {most}")
+    };
+    text += &format!(
+        "Cases: {}. Launches per block: {}. Blocks: {blocks}.\n",
+        plan.cases.len(),
+        plan.shapes.len()
+    );
+    if let Some(store) = earlier {
+        text += &format!(
+            "Blocks left to run: {}.\n",
+            unfinished_blocks(suite, plan, store).len()
+        );
+    }
+    output::print(text)
+}

@@ -1,0 +1,307 @@
+//! A campaign: block after block of interleaved launches, each stored as it ends.
+
+mod flags;
+mod in_place;
+mod progress;
+mod store;
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use dmlbench_reports::{Case, Evidence, Launch, Record, Results, Status, Summary, names};
+use itertools::{Itertools, iproduct};
+use rand::SeedableRng;
+use rand::seq::SliceRandom;
+use rand_pcg::Pcg64;
+
+pub(crate) use flags::{LaunchFlags, OutputFlags, RunFlags};
+pub(crate) use store::{Store, suite_of};
+
+use crate::launch::{self, Job, Launcher};
+use crate::suite::{Plan, Suite};
+use crate::workload::Shape;
+use crate::{Harness, Transport, output, provenance};
+use progress::Progress;
+
+/// A checked suite, ready to launch.
+pub(crate) struct Campaign<'a> {
+    harness: &'a Harness,
+    pub(crate) suite: &'a Suite,
+    pub(crate) plan: Plan,
+    launcher: Launcher,
+    quiet: bool,
+}
+
+/// A binary under test, and where its launches go. The gate interleaves two.
+pub(crate) struct Contender {
+    pub(crate) binary: PathBuf,
+    pub(crate) store: Store,
+}
+
+impl Contender {
+    pub(crate) fn this_binary(store: Store) -> Result<Self> {
+        let binary = std::env::current_exe().context("cannot find this binary")?;
+        Ok(Self { binary, store })
+    }
+}
+
+impl<'a> Campaign<'a> {
+    pub(crate) fn new(suite: &'a Suite, flags: &LaunchFlags, harness: &'a Harness) -> Result<Self> {
+        Ok(Self {
+            harness,
+            suite,
+            plan: Plan::of(suite, harness)?,
+            launcher: Launcher::choose(flags.launcher.as_deref())?,
+            quiet: flags.quiet,
+        })
+    }
+
+    pub(crate) fn check_launcher(&self) -> Result<()> {
+        let mut shapes = self.plan.shapes.keys();
+        shapes.try_for_each(|shape| self.launcher.check(shape))
+    }
+
+    /// Runs what is missing: of one block, or of the pilot and all that it asks for.
+    pub(crate) fn run(&self, contenders: &mut [Contender], only: Option<u32>) -> Result<()> {
+        let mut progress = Progress::new(self.quiet);
+        let pilot = self.suite.settings.launches();
+        let ran = match only {
+            Some(block) => self.run_blocks(contenders, block..block + 1, &mut progress),
+            None => self
+                .run_blocks(contenders, 0..pilot, &mut progress)
+                .and_then(|()| {
+                    let total = self.blocks_after_pilot(contenders, &progress);
+                    self.run_blocks(contenders, pilot..total, &mut progress)
+                }),
+        };
+        drop(progress);
+        for Contender { store, .. } in contenders.iter_mut() {
+            match ran {
+                Ok(()) => store.close()?,
+                // The parts hold every launch, so a second error would only hide the first.
+                Err(_) => drop(store.flush()),
+            }
+        }
+        ran.inspect_err(|_| {
+            let store = &contenders[0].store;
+            if let (Some(path), count @ 1..) = (store.path(), store.results.launches.len()) {
+                let path = path.display();
+                output::note(format_args!(
+                    "{path} keeps its {count} finished launches; --resume runs the rest"
+                ));
+            }
+        })
+    }
+
+    fn blocks_after_pilot(&self, contenders: &[Contender], progress: &Progress) -> u32 {
+        let settings = &self.suite.settings;
+        let stores = contenders.iter().map(|contender| &contender.store);
+        let wanted = stores.map(|store| wanted_blocks(self.suite, &store.results));
+        let wanted = wanted.max().unwrap_or_default();
+        let total = wanted.min(settings.most_launches());
+        if wanted > total {
+            progress.warn(format!(
+                "warning: the pilot asks for {wanted} launches, but max-launches is {total}, \
+                 so intervals will be wider than asked for"
+            ));
+        } else if settings.relative_precision.is_some() {
+            progress.tell(format!("The pilot asks for {total} launches in all"));
+        }
+        total
+    }
+
+    fn run_blocks(
+        &self,
+        contenders: &mut [Contender],
+        blocks: std::ops::Range<u32>,
+        progress: &mut Progress,
+    ) -> Result<()> {
+        let missing = |contenders: &[Contender], block: u32| {
+            let mut order = self.order(block, contenders.len());
+            order.retain(|(shape, who, _)| !contenders[*who].store.has(block, shape));
+            order
+        };
+        progress.expect(
+            blocks
+                .clone()
+                .map(|block| missing(contenders, block).len())
+                .sum(),
+        );
+        for block in blocks.clone() {
+            let launches = missing(contenders, block);
+            for (shape, who, cases) in &launches {
+                let contender = &mut contenders[*who];
+                let launch = self.launch(contender, block, shape, cases, progress)?;
+                contender.store.add(launch)?;
+                progress.advance();
+            }
+            if !launches.is_empty() {
+                progress.log(format!("Block {} of {} done", block + 1, blocks.end));
+            }
+        }
+        Ok(())
+    }
+
+    /// A block's launches and their cases in seeded, shuffled order. The contenders of one shape
+    /// run back to back, with the same order of cases.
+    fn order(&self, block: u32, contenders: usize) -> Vec<(&Shape, usize, Vec<&Case>)> {
+        let seed = u64::from(self.suite.settings.order_seed()) << 32 | u64::from(block);
+        let mut random = Pcg64::seed_from_u64(seed);
+        let mut shapes = self.plan.shapes.iter().collect_vec();
+        shapes.shuffle(&mut random);
+        let mut order = Vec::new();
+        for (shape, indices) in shapes {
+            let mut cases = indices
+                .iter()
+                .map(|index| &self.plan.cases[*index])
+                .collect_vec();
+            cases.shuffle(&mut random);
+            let mut turns = (0..contenders).collect_vec();
+            turns.shuffle(&mut random);
+            order.extend(turns.into_iter().map(|who| (shape, who, cases.clone())));
+        }
+        order
+    }
+
+    fn job(&self, block: u32, shape: &Shape, cases: &[&Case]) -> Result<Job> {
+        let spell_out = |case: &&Case| {
+            Ok(self
+                .suite
+                .spell_out(case, self.harness.workload_of(case)?.1))
+        };
+        Ok(Job {
+            shape: shape.clone(),
+            cases: cases.iter().map(spell_out).collect::<Result<_>>()?,
+            block,
+            timeout: self.suite.settings.timeout(),
+            bind: self.launcher.is_local(shape),
+        })
+    }
+
+    /// Runs the cases in fresh processes, and again in others for those after a failed one.
+    fn launch(
+        &self,
+        contender: &Contender,
+        block: u32,
+        shape: &Shape,
+        cases: &[&Case],
+        progress: &mut Progress,
+    ) -> Result<Launch> {
+        let hopeless = hopeless(&contender.store.results);
+        let cases = cases
+            .iter()
+            .copied()
+            .filter(|case| !hopeless.contains(case))
+            .collect_vec();
+        let scratch = match contender.store.folder()? {
+            Some(folder) => folder,
+            None if self.launcher.is_local(shape) => std::env::temp_dir(),
+            // Other nodes do not see this one's temporary folder.
+            None => PathBuf::from("."),
+        };
+        let mut launch = contender.store.launch(block, shape);
+        self.describe(&mut launch, self.launcher.describe(shape));
+        while let rest @ [_, ..] = &cases[launch.records.len()..] {
+            let job = self.job(block, shape, rest)?;
+            let command = self.launcher.command(shape, &contender.binary);
+            let mut started = |index: usize| {
+                rest.get(index)
+                    .into_iter()
+                    .for_each(|case| progress.show(case))
+            };
+            let ending = launch::supervise(command, &job, &scratch, &mut started)?;
+            progress.relay(ending.chatter);
+            launch.provenance.extend(ending.journal.provenance);
+            let mut records = ending.journal.records;
+            if let Some((status, message)) = ending.failure {
+                let case = rest[records.len()];
+                progress.warn(format!("error: {}: {message}", output::case(case)));
+                records.push(failed(case, shape, status, message));
+            }
+            launch.records.extend(named(records, rest));
+        }
+        Ok(launch)
+    }
+
+    fn describe(&self, launch: &mut Launch, launcher: String) {
+        let seed = self.suite.settings.order_seed().to_string();
+        let facts = [
+            (names::STARTED, provenance::now()),
+            (provenance::SEED, seed),
+            ("launcher", launcher),
+        ];
+        launch
+            .provenance
+            .extend(facts.map(|(name, value)| (name.to_owned(), value)));
+    }
+}
+
+/// The records under their cases as the suite wrote them, not as the ranks were given them.
+fn named(records: Vec<Record>, cases: &[&Case]) -> impl Iterator<Item = Record> {
+    records.into_iter().zip(cases).map(|(mut record, case)| {
+        record.case = (*case).clone();
+        record
+    })
+}
+
+fn failed(case: &Case, shape: &Shape, status: Status, message: String) -> Record {
+    let evidence = match (shape.transport, case.get("link")) {
+        (Transport::Simulated, _) => Evidence::Simulated,
+        (_, Some(_)) => Evidence::Emulated,
+        (_, None) => Evidence::Measured,
+    };
+    Record::new(case.clone(), evidence).ended(status, message)
+}
+
+/// The cases that have failed and never done better. They are not tried again, since each try may
+/// cost a whole timeout.
+fn hopeless(results: &Results) -> HashSet<&Case> {
+    let records = || results.launches.iter().flat_map(|launch| &launch.records);
+    let failures = records().filter(|record| record.status.is_failure());
+    let mut cases: HashSet<&Case> = failures.map(|record| &record.case).collect();
+    if !cases.is_empty() {
+        for record in records().filter(|record| !record.status.is_failure()) {
+            cases.remove(&record.case);
+        }
+    }
+    cases
+}
+
+/// How many blocks the suite asks for. Only the pilot has a say, so a resumed run agrees.
+fn wanted_blocks(suite: &Suite, results: &Results) -> u32 {
+    let pilot = suite.settings.launches();
+    let Some(precision) = suite.settings.relative_precision else {
+        return pilot;
+    };
+    let mut first = Results::default();
+    let launches = results.launches.iter();
+    first.launches = launches
+        .filter(|launch| launch.block < pilot)
+        .cloned()
+        .collect();
+    let wanted = Summary::of(&first).launches_for(precision.0);
+    u32::try_from(wanted).unwrap_or(u32::MAX).max(pilot)
+}
+
+/// How many blocks the run has, as far as is known yet.
+pub(crate) fn block_count(suite: &Suite, store: &Store) -> u32 {
+    wanted_blocks(suite, &store.results).min(suite.settings.most_launches())
+}
+
+/// The blocks that lack a launch.
+pub(crate) fn unfinished_blocks(suite: &Suite, plan: &Plan, store: &Store) -> Vec<u32> {
+    let launches = iproduct!(0..block_count(suite, store), plan.shapes.keys());
+    let missing = launches.filter(|(block, shape)| !store.has(*block, shape));
+    missing.map(|(block, _)| block).dedup().collect()
+}
+
+/// How many cases failed or timed out in a block.
+pub(crate) fn failures(results: &Results, block: u32) -> usize {
+    let launches = results
+        .launches
+        .iter()
+        .filter(|launch| launch.block == block);
+    let records = launches.flat_map(|launch| &launch.records);
+    records.filter(|record| record.status.is_failure()).count()
+}

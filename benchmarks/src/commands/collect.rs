@@ -1,0 +1,46 @@
+//! `dmlbench collect`.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use super::Command;
+use crate::campaign::{self, Store};
+use crate::exit::Exit;
+use crate::suite::Plan;
+use crate::{Harness, output, results};
+
+#[derive(clap::Args)]
+pub(super) struct Collect {
+    /// The results file of the run
+    #[arg(value_name = "F.h5")]
+    file: PathBuf,
+}
+
+impl Command for Collect {
+    const ABOUT: &str = "Merge the launches that a campaign's jobs have saved into its file\n\n\
+        The last job of `submit` does this. It ends with status 1 if launches are missing.";
+    const EXAMPLES: &str = "dmlbench collect sweep.h5";
+
+    fn run(self, harness: &Harness) -> Result<Exit> {
+        collect(&self.file, harness)
+    }
+}
+
+pub(super) fn collect(file: &Path, harness: &Harness) -> Result<Exit> {
+    let mut store = Store::open(file)?;
+    let suite = campaign::suite_of(&store.results, file, harness)?;
+    let plan = Plan::unchecked(&suite, harness)?;
+    let unfinished = campaign::unfinished_blocks(&suite, &plan, &store).len();
+    if unfinished == 0 {
+        store.close()?;
+        return results::show(&store.results);
+    }
+    store.flush()?;
+    results::show(&store.results)?;
+    output::note(format_args!(
+        "{} is incomplete (unfinished blocks: {unfinished}); `submit --resume` runs the rest",
+        file.display()
+    ));
+    Ok(Exit::Failure)
+}

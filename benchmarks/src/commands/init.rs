@@ -1,0 +1,37 @@
+//! `dmlbench init`.
+
+use std::io::Write;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+use super::Command;
+use crate::exit::Exit;
+use crate::{Harness, output, results};
+
+const STARTER: &str = include_str!("../../suites/starter.toml");
+
+#[derive(clap::Args)]
+pub(super) struct Init {
+    /// The file to write
+    #[arg(value_name = "SUITE.toml", default_value = "suite.toml")]
+    file: PathBuf,
+    /// Replace the file if it exists
+    #[arg(long)]
+    force: bool,
+}
+
+impl Command for Init {
+    const ABOUT: &str = "Write a commented suite to start from";
+    const EXAMPLES: &str = "dmlbench init sweep.toml && dmlbench run sweep.toml --dry-run";
+
+    fn run(self, _: &Harness) -> Result<Exit> {
+        results::check_free(&self.file, self.force)?;
+        let path = self.file.display();
+        std::fs::File::create(&self.file)
+            .and_then(|mut file| file.write_all(STARTER.as_bytes()))
+            .with_context(|| format!("cannot write {path}"))?;
+        output::note(format_args!("Wrote {path}; `dmlbench run {path}` runs it"));
+        Ok(Exit::Success)
+    }
+}

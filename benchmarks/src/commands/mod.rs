@@ -1,0 +1,98 @@
+//! The commands: one module and one line each.
+
+mod collect;
+mod completions;
+mod doctor;
+mod init;
+mod keys;
+mod rank;
+mod rerun;
+mod resume;
+mod run;
+mod status;
+mod submit;
+
+use anyhow::Result;
+use clap::ArgMatches;
+
+use crate::Harness;
+use crate::exit::Exit;
+
+/// In the order of `--help`.
+const COMMANDS: &[Entry] = &[
+    entry::<run::Run>("run"),
+    entry::<resume::Resume>("resume"),
+    entry::<rerun::Rerun>("rerun"),
+    entry::<submit::Submit>("submit"),
+    entry::<status::Status>("status"),
+    entry::<collect::Collect>("collect"),
+    entry::<doctor::Doctor>("doctor"),
+    entry::<init::Init>("init"),
+    entry::<keys::ListKeys>("keys"),
+    entry::<completions::Completions>("completions"),
+    entry::<rank::RankProcess>(crate::launch::RANK_COMMAND),
+];
+
+/// A command's arguments, which know how to run it.
+trait Command: clap::Args {
+    /// One line for the list of commands. Further paragraphs show in `--help`.
+    const ABOUT: &str;
+    /// Command lines that `--help` shows, one per line.
+    const EXAMPLES: &str;
+
+    fn run(self, harness: &Harness) -> Result<Exit>;
+}
+
+struct Entry {
+    name: &'static str,
+    define: fn(clap::Command) -> clap::Command,
+    run: fn(&ArgMatches, &Harness) -> Result<Exit>,
+}
+
+const fn entry<C: Command>(name: &'static str) -> Entry {
+    Entry {
+        name,
+        define: |command| describe(C::augment_args(command), C::ABOUT, C::EXAMPLES),
+        run: |matches, harness| C::from_arg_matches(matches)?.run(harness),
+    }
+}
+
+fn describe(command: clap::Command, about: &'static str, examples: &str) -> clap::Command {
+    let examples: String = examples.lines().map(|line| format!("\n  {line}")).collect();
+    command
+        .about(about.lines().next().unwrap_or_default())
+        .long_about(about.contains('\n').then_some(about))
+        .after_help(format!("Examples:{examples}"))
+}
+
+fn definition() -> clap::Command {
+    let commands = COMMANDS.iter();
+    let program = clap::Command::new("dmlbench")
+        .version(crate::provenance::VERSION)
+        .max_term_width(110)
+        .subcommand_required(true)
+        .arg_required_else_help(true)
+        .subcommands(commands.map(|entry| (entry.define)(clap::Command::new(entry.name))));
+    describe(
+        program,
+        "Which way of distributing this training is fastest here, by how much, and how surely?",
+        "dmlbench run --out quick.h5\n\
+         dmlbench collective allreduce -b 8 -e 16M -f 8 --algo ring,mpi --ranks 2\n\
+         dmlbench report quick.h5 --out quick.html",
+    )
+}
+
+pub(crate) fn dispatch(harness: &Harness) -> Result<Exit> {
+    let matches = match definition().try_get_matches() {
+        Err(help) if !help.use_stderr() => help.exit(),
+        matches => matches?,
+    };
+    let (name, matches) = matches.subcommand().expect("a command is required");
+    let entry = COMMANDS.iter().find(|entry| entry.name == name);
+    (entry.expect("clap knows no other commands").run)(matches, harness)
+}
+
+#[test]
+fn the_command_line_is_well_formed() {
+    definition().debug_assert();
+}

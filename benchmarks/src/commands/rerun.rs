@@ -1,0 +1,78 @@
+//! `dmlbench rerun`.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use dmlbench_reports::{Provenance, Results};
+
+use super::Command;
+use crate::campaign::{self, RunFlags};
+use crate::exit::Exit;
+use crate::suite::Settings;
+use crate::{Harness, output, provenance, results};
+
+#[derive(clap::Args)]
+pub(super) struct Rerun {
+    /// The results of the experiment to repeat
+    #[arg(value_name = "F.h5")]
+    file: PathBuf,
+    /// Where the suite's relative paths start [default: as then, if that exists, else here]
+    #[arg(long, value_name = "PATH")]
+    folder: Option<PathBuf>,
+    #[command(flatten)]
+    flags: RunFlags,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+impl Command for Rerun {
+    const ABOUT: &str =
+        "Repeat an experiment from its results file, and say how the environment differs";
+    const EXAMPLES: &str = "dmlbench rerun march.h5 --out today.h5\n\
+        dmlbench rerun march.h5 --dry-run";
+
+    fn run(mut self, harness: &Harness) -> Result<Exit> {
+        let old = results::open(&self.file)?;
+        let mut suite = campaign::suite_of(&old, &self.file, harness)?;
+        suite.settings.override_with(&self.settings);
+        let then = Some(suite.folder).filter(|folder| folder.is_dir());
+        suite.folder = self.folder.or(then).unwrap_or_default();
+        let out = self.flags.output.default_to(&suite);
+        ensure!(
+            out.canonicalize().ok() != Some(self.file.canonicalize()?),
+            "a rerun needs a file of its own; `dmlbench resume` completes this one"
+        );
+
+        let new = self.flags.execute(suite, harness)?;
+        let exit = new.as_ref().map_or(Ok(Exit::Success), results::show)?;
+        let mut then = facts(&old);
+        let now = match &new {
+            Some(new) => facts(new),
+            None if self.flags.output.dry_run => {
+                // Hosts, binding and GPUs are known only to a launch.
+                let here = provenance::here();
+                then.iter_mut()
+                    .for_each(|facts| facts.retain(|name, _| here.contains_key(name)));
+                vec![here]
+            }
+            None => return Ok(exit),
+        };
+        output::print(match provenance::differences(&then, &now).as_slice() {
+            [] => "The environment is the same in all that is recorded.\n".to_owned(),
+            rows => format!(
+                "The environment differs:\n{}",
+                output::table(&["", "then", "now"], rows)
+            ),
+        })?;
+        Ok(exit)
+    }
+}
+
+/// All that holds for each launch.
+fn facts(results: &Results) -> Vec<Provenance> {
+    let launches = results.launches.iter();
+    let facts = launches.map(|launch| results.provenance.iter().chain(&launch.provenance));
+    facts
+        .map(|facts| facts.map(|(k, v)| (k.clone(), v.clone())).collect())
+        .collect()
+}

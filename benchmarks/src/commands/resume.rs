@@ -1,0 +1,61 @@
+//! `dmlbench resume`.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+
+use super::Command;
+use crate::campaign::{self, Campaign, Contender, LaunchFlags, Store};
+use crate::exit::Exit;
+use crate::launch::Outer;
+use crate::{Harness, quantity, results};
+
+#[derive(clap::Args)]
+pub(super) struct Resume {
+    /// The results file of the run
+    #[arg(value_name = "F.h5")]
+    file: PathBuf,
+    /// Run this block alone (from 0), beside other jobs; `collect` joins their launches
+    #[arg(long, value_name = "N")]
+    block: Option<u32>,
+    /// Stop a case that takes longer than this [default: as when the run began]
+    #[arg(long, value_name = "TIME", value_parser = quantity::duration)]
+    timeout: Option<std::time::Duration>,
+    #[command(flatten)]
+    launch: LaunchFlags,
+}
+
+impl Command for Resume {
+    const ABOUT: &str = "Run the launches that a results file lacks, from the file alone";
+    const EXAMPLES: &str = "dmlbench resume sweep.h5\n\
+        dmlbench resume sweep.h5 --block \"$SLURM_ARRAY_TASK_ID\"";
+
+    fn run(self, harness: &Harness) -> Result<Exit> {
+        ensure!(
+            Outer::detect().is_none_or(|outer| outer.size == Some(1)),
+            "`resume` starts its own ranks: drop mpirun or srun"
+        );
+        let mut store = Store::open(&self.file)?;
+        let mut suite = campaign::suite_of(&store.results, &self.file, harness)?;
+        suite.settings.timeout = self.timeout.or(suite.settings.timeout);
+        if let Some(block) = self.block {
+            let blocks = campaign::block_count(&suite, &store);
+            ensure!(
+                block < blocks,
+                "there is no block {block}: the run has 0 to {}",
+                blocks - 1
+            );
+            store.share();
+        }
+        let campaign = Campaign::new(&suite, &self.launch, harness)?;
+        campaign.check_launcher()?;
+        let mut contenders = [Contender::this_binary(store)?];
+        campaign.run(&mut contenders, self.block)?;
+        let results = &contenders[0].store.results;
+        match self.block {
+            None => results::show(results),
+            Some(block) if campaign::failures(results, block) > 0 => Ok(Exit::Failure),
+            Some(_) => Ok(Exit::Success),
+        }
+    }
+}

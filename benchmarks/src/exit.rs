@@ -1,0 +1,27 @@
+//! Exit statuses, which users' scripts depend on.
+
+/// How a command ended. A command that returns an error ends with [`Exit::BadInput`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Exit {
+    Success,
+    /// A regression or a failed case.
+    Failure,
+    BadInput,
+    /// `compare` could not decide, or the runs are not comparable.
+    #[allow(dead_code)]
+    Undecided,
+    /// Stopped by this signal, and reported as a shell would.
+    Interrupted(i32),
+}
+
+impl Exit {
+    pub(crate) fn code(self) -> u8 {
+        match self {
+            Self::Success => 0,
+            Self::Failure => 1,
+            Self::BadInput => 2,
+            Self::Undecided => 3,
+            Self::Interrupted(signal) => 128 + signal as u8,
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! What passes between the parent and its ranks.
+
+use std::fs::File;
+use std::io::{BufRead, BufReader, Write};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use dmlbench_reports::{Case, Provenance, Record, Status};
+use serde::{Deserialize, Serialize};
+
+use crate::workload::Shape;
+
+/// Raised when a parent and ranks of different versions would misread each other.
+const PROTOCOL: u32 = 1;
+
+/// What the ranks of one launch are to do.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Job {
+    pub(crate) shape: Shape,
+    /// In the order to run them.
+    pub(crate) cases: Vec<Case>,
+    pub(crate) block: u32,
+    pub(crate) timeout: Duration,
+    /// Whether ranks take cores for themselves, because no launcher has bound them.
+    pub(crate) bind: bool,
+}
+
+impl Job {
+    pub(super) fn write(&self, path: &Path) -> Result<()> {
+        let text = format!("{PROTOCOL}\n{}", serde_json::to_string(self)?);
+        std::fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))
+    }
+
+    pub(super) fn read(path: &Path) -> Result<Self> {
+        let text = std::fs::read_to_string(path).with_context(|| {
+            format!(
+                "cannot read {}; is its folder shared by all nodes?",
+                path.display()
+            )
+        })?;
+        let (protocol, job) = text.split_once('\n').unwrap_or_default();
+        ensure!(
+            protocol == PROTOCOL.to_string(),
+            "this binary and the one that started it are too far apart in version"
+        );
+        Ok(serde_json::from_str(job)?)
+    }
+}
+
+/// What a launch has finished so far.
+#[derive(Debug, Default)]
+pub(crate) struct Journal {
+    pub(crate) provenance: Provenance,
+    pub(crate) records: Vec<Record>,
+}
+
+/// One line of a journal's file.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Entry {
+    Facts(Provenance),
+    Record(Record),
+}
+
+impl Journal {
+    pub(super) fn path(job: &Path) -> PathBuf {
+        job.with_extension("journal")
+    }
+
+    pub(super) fn add(&mut self, entry: Entry) {
+        match entry {
+            Entry::Facts(facts) => self.provenance.extend(facts),
+            Entry::Record(record) => self.records.push(record),
+        }
+    }
+
+    /// Reads up to the line that a killed rank left unfinished.
+    pub(super) fn read(path: &Path) -> Result<Self> {
+        let mut journal = Self::default();
+        for line in BufReader::new(File::open(path)?).split(b'\n') {
+            match serde_json::from_slice(&line?) {
+                Ok(entry) => journal.add(entry),
+                Err(error) if error.is_eof() => break,
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(journal)
+    }
+}
+
+/// What a rank tells the parent, as a marked line of its standard output.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Event {
+    /// The case at this index begins.
+    Started(usize),
+    /// The running case has ended badly, and the launch ends with it.
+    Ended(Status, String),
+    /// The launch cannot work, whatever the case.
+    Broken(String),
+}
+
+impl Event {
+    const MARK: &str = "@dmlbench ";
+
+    pub(super) fn send(&self) -> std::io::Result<()> {
+        let line = format!("{}{}\n", Self::MARK, serde_json::to_string(self)?);
+        std::io::stdout().lock().write_all(line.as_bytes())
+    }
+
+    /// Launchers may put a rank's number before its lines.
+    pub(super) fn find(line: &str) -> Option<Self> {
+        serde_json::from_str(line.split_once(Self::MARK)?.1).ok()
+    }
+}

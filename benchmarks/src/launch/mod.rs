@@ -1,0 +1,25 @@
+//! One launch: fresh processes that run the cases of one shape.
+//!
+//! The parent writes a [`Job`] and starts this binary's hidden rank command through a launcher.
+//! Rank 0 appends each finished record to the job's journal, and ranks print events that the
+//! parent watches. No rank writes results, so the ranks of a killed run cannot spoil a resumed one.
+
+mod alarm;
+mod job;
+mod launcher;
+mod mpi;
+mod outer;
+mod placement;
+mod ranks;
+mod share;
+mod supervise;
+
+pub(crate) use job::{Job, Journal};
+pub(crate) use launcher::{Launcher, in_allocation};
+pub(crate) use mpi::library as mpi_library;
+pub(crate) use outer::Outer;
+pub(crate) use ranks::{run_as_child, run_in_place};
+pub(crate) use supervise::{Interrupted, supervise};
+
+/// The command that the parent starts. Another version's parent may start it, so it stays.
+pub(crate) const RANK_COMMAND: &str = "rank";

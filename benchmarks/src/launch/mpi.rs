@@ -1,0 +1,31 @@
+//! The little that launching needs of MPI, also in a build without it.
+
+use anyhow::Result;
+use dmlbench_collectives::Communicator;
+
+/// The library's name and version.
+pub(crate) fn library() -> Option<String> {
+    cfg_select! {
+        feature = "mpi" => Some(dmlbench_collectives::mpi_library()),
+        _ => None,
+    }
+}
+
+/// Runs `body` as this process's rank.
+#[cfg(feature = "mpi")]
+pub(super) fn run(body: &mut dyn FnMut(&Communicator)) -> Result<()> {
+    Ok(dmlbench_collectives::run_mpi(|comm| {
+        body(comm);
+        Ok(())
+    })?)
+}
+
+#[cfg(not(feature = "mpi"))]
+pub(super) fn run(_: &mut dyn FnMut(&Communicator)) -> Result<()> {
+    anyhow::bail!("this dmlbench was built without MPI; start it without mpirun or srun")
+}
+
+/// Ends this process at once, and all of its MPI world if it has one.
+pub(super) fn abort(status: u8) -> ! {
+    signal_hook::low_level::exit(status.into())
+}

@@ -1,0 +1,5 @@
+//! The `dmlbench` binary.
+
+fn main() -> std::process::ExitCode {
+    dmlbench::Harness::new().main()
+}

@@ -1,0 +1,63 @@
+//! Opening, saving and showing results, for every command alike.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+use dmlbench_reports::{Overwrite, Results, Summary, printable};
+
+use crate::campaign::Store;
+use crate::exit::Exit;
+use crate::output;
+
+/// Reads a results file, with every launch that an unfinished run has saved beside it.
+pub(crate) fn open(path: &Path) -> Result<Results> {
+    Store::read(path)
+}
+
+/// Refuses an existing file before any work is spent on replacing it.
+pub(crate) fn check_free(path: &Path, force: bool) -> Result<()> {
+    ensure!(
+        force || path.symlink_metadata().is_err(),
+        "{} exists; choose another name, or replace it with --force",
+        path.display()
+    );
+    let folder = path.parent().filter(|folder| *folder != Path::new(""));
+    ensure!(
+        folder.is_none_or(Path::is_dir),
+        "cannot write {}: its folder does not exist",
+        path.display()
+    );
+    Ok(())
+}
+
+pub(crate) fn save(results: &Results, path: &Path, force: bool) -> Result<()> {
+    check_free(path, force)?;
+    Ok(results.write(path, if force { Overwrite::Yes } else { Overwrite::No })?)
+}
+
+/// `F.h5.parts` for `F.h5` and `parts`.
+pub(crate) fn beside(path: &Path, suffix: &str) -> PathBuf {
+    path.with_added_extension(suffix)
+}
+
+/// Prints the tables and warnings. A failed case makes it a failure.
+pub(crate) fn show(results: &Results) -> Result<Exit> {
+    let summary = Summary::of(results);
+    for table in summary.tables() {
+        let body = output::table(&table.header, &table.rows);
+        output::print(format_args!("{}\n{body}\n", printable(&table.caption)))?;
+    }
+    Ok(conclude(&summary))
+}
+
+/// Prints the warnings, after tables of the caller's own. A failed case makes it a failure.
+pub(crate) fn conclude(summary: &Summary) -> Exit {
+    for warning in summary.warnings() {
+        output::note(format_args!("warning: {warning}"));
+    }
+    if summary.has_failures() {
+        Exit::Failure
+    } else {
+        Exit::Success
+    }
+}

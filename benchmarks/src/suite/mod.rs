@@ -1,0 +1,163 @@
+//! Suites: what to measure, as a TOML file or a command line says it.
+
+#[allow(dead_code)]
+mod flags;
+mod parse;
+mod plan;
+mod settings;
+mod source;
+mod write;
+
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use dmlbench_reports::{Case, ContrastKind, Value};
+use encoding_rs_io::DecodeReaderBytes;
+use indexmap::IndexMap;
+
+#[allow(unused_imports)]
+pub(crate) use flags::Flags;
+pub(crate) use plan::Plan;
+pub(crate) use settings::Settings;
+
+use crate::Harness;
+use crate::slurm::Resources;
+
+/// The most cases that one suite may expand to.
+pub(crate) const MOST_CASES: usize = 100_000;
+const LARGEST_FILE: u64 = 4 << 20;
+
+/// The suite of `dmlbench run` without a file.
+const QUICK: &str = include_str!("../../suites/quick.toml");
+
+/// Experiments, and how often to repeat them. `docs/suites.md` describes the TOML form.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Suite {
+    pub(crate) name: String,
+    pub(crate) settings: Settings,
+    pub(crate) experiments: Vec<Experiment>,
+    /// Model descriptions, by the name that the key `model` may use.
+    pub(crate) models: IndexMap<String, String>,
+    pub(crate) slurm: Resources,
+    /// Where relative paths start.
+    pub(crate) folder: PathBuf,
+    /// Texts to store with the results, by name.
+    pub(crate) documents: IndexMap<String, String>,
+}
+
+/// A matrix of cases of one workload.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Experiment {
+    /// Its file and line, for messages.
+    pub(crate) origin: Option<String>,
+    pub(crate) workload: String,
+    pub(crate) matrix: Matrix,
+    /// Alternatives, each of which is crossed with the matrix.
+    pub(crate) variants: Vec<Matrix>,
+    pub(crate) exclude: Vec<Matrix>,
+    /// The keys to replace in a case to get its baseline.
+    pub(crate) baseline: Option<Case>,
+    pub(crate) scaling: Option<Scaling>,
+    /// The metric whose ratio is the speedup, if not `time`.
+    pub(crate) metric: Option<String>,
+}
+
+/// Keys with the values to sweep.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Matrix {
+    pub(crate) axes: IndexMap<String, Vec<Value>>,
+    /// The time that the simulator expects, in seconds.
+    pub(crate) predicted: Option<f64>,
+}
+
+/// How the work changes with the ranks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub(crate) enum Scaling {
+    /// The work stays the same
+    Strong,
+    /// The work is per rank
+    Weak,
+}
+
+impl From<Scaling> for ContrastKind {
+    fn from(scaling: Scaling) -> Self {
+        match scaling {
+            Scaling::Strong => Self::StrongScaling,
+            Scaling::Weak => Self::WeakScaling,
+        }
+    }
+}
+
+impl Suite {
+    /// Reads a suite file. Its relative paths start from its own folder.
+    pub(crate) fn read(path: &Path, harness: &Harness) -> Result<Self> {
+        let mut text = String::new();
+        std::fs::File::open(path)
+            .and_then(|file| {
+                DecodeReaderBytes::new(file.take(LARGEST_FILE + 1)).read_to_string(&mut text)
+            })
+            .with_context(|| format!("cannot read the suite {}", path.display()))?;
+        ensure!(
+            text.len() as u64 <= LARGEST_FILE,
+            "{} is past the limit of {} MiB for a suite",
+            path.display(),
+            LARGEST_FILE >> 20
+        );
+        let mut suite = Self::parse(&text, &path.display().to_string(), harness)?;
+        suite.folder = path.parent().unwrap_or(path).to_owned();
+        Ok(suite)
+    }
+
+    pub(crate) fn read_or_quick(path: Option<&Path>, harness: &Harness) -> Result<Self> {
+        match path {
+            Some(path) => Self::read(path, harness),
+            None => Self::parse(QUICK, "the quick suite", harness),
+        }
+    }
+
+    /// Parses the text of a suite. Messages call it `origin`.
+    pub(crate) fn parse(text: &str, origin: &str, harness: &Harness) -> Result<Self> {
+        parse::suite(&source::Source { origin, text }, harness)
+    }
+
+    /// The suite of one experiment.
+    pub(crate) fn of(experiment: Experiment, settings: Settings) -> Self {
+        Self {
+            name: experiment.workload.clone(),
+            settings,
+            experiments: vec![experiment],
+            ..Self::default()
+        }
+    }
+
+    /// The name, cut down to what is safe in a file's or a job's name.
+    pub(crate) fn file_name(&self) -> String {
+        let words = self
+            .name
+            .split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_');
+        let mut name = words
+            .filter(|word| !word.is_empty())
+            .collect::<Vec<_>>()
+            .join("-");
+        name.truncate(60);
+        if name.is_empty() {
+            "suite".to_owned()
+        } else {
+            name
+        }
+    }
+
+    /// The case as its workload takes it: with named models spelled out and paths located.
+    pub(crate) fn spell_out(&self, case: &Case, keys: &crate::Keys) -> Case {
+        let mut case = case.clone();
+        if let Some(Value::Text(name)) = case.get("model")
+            && let Some(description) = self.models.get(name)
+        {
+            case.set("model", description.as_str());
+        }
+        keys.locate(&mut case, &self.folder);
+        case
+    }
+}

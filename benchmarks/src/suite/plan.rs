@@ -1,0 +1,192 @@
+//! From matrices to the list of cases, each checked, with their baselines.
+
+use anyhow::{Context, Result, bail, ensure};
+use dmlbench_reports::{Case, Contrast, ContrastKind, Prediction, Value, names};
+use indexmap::{IndexMap, IndexSet};
+use itertools::Itertools;
+
+use super::{Experiment, MOST_CASES, Matrix, Scaling, Suite};
+use crate::workload::{Keys, Shape, Workload, World};
+use crate::{Harness, output};
+
+/// Every case of a suite.
+#[derive(Debug, Default)]
+pub(crate) struct Plan {
+    pub(crate) cases: IndexSet<Case>,
+    pub(crate) contrasts: IndexSet<Contrast>,
+    pub(crate) predictions: Vec<Prediction>,
+    /// The cases that share a launch, as indices into `cases`.
+    pub(crate) shapes: IndexMap<Shape, Vec<usize>>,
+}
+
+impl Plan {
+    /// Expands the suite, and refuses it if any case cannot run.
+    pub(crate) fn of(suite: &Suite, harness: &Harness) -> Result<Self> {
+        let plan = Self::unchecked(suite, harness)?;
+        for case in &plan.cases {
+            let (workload, keys) = harness.workload_of(case)?;
+            let full = keys.complete(&suite.spell_out(case, keys));
+            let checked = workload.check(&full);
+            checked.with_context(|| format!("cannot run {}", output::case(case)))?;
+        }
+        Ok(plan)
+    }
+
+    /// Expands the suite without asking the workloads, which may read data to answer.
+    pub(crate) fn unchecked(suite: &Suite, harness: &Harness) -> Result<Self> {
+        let size = suite.experiments.iter().map(Experiment::size).sum::<f64>();
+        ensure!(
+            size <= MOST_CASES as f64,
+            "the sweep has {size} cases, past the limit of {MOST_CASES}"
+        );
+        ensure!(
+            suite.settings.relative_precision.is_none() || suite.settings.launches() > 1,
+            "a relative precision needs a pilot of at least 2 launches"
+        );
+        let mut plan = Self::default();
+        for experiment in &suite.experiments {
+            let (workload, keys) = harness.workload(&experiment.workload)?;
+            let mut expansion = Expansion {
+                plan: &mut plan,
+                experiment,
+                workload,
+                keys,
+            };
+            match (expansion.expand(), &experiment.origin) {
+                (Err(error), Some(origin)) => return Err(error.context(origin.clone())),
+                (expanded, _) => expanded?,
+            }
+        }
+        Ok(plan)
+    }
+}
+
+impl Experiment {
+    /// How many cases it has at most, without overflow.
+    fn size(&self) -> f64 {
+        let variants = self.variants.iter().map(Matrix::size).sum::<f64>();
+        self.matrix.size() * variants.max(1.0)
+    }
+}
+
+impl Matrix {
+    fn size(&self) -> f64 {
+        self.axes.values().map(|axis| axis.len() as f64).product()
+    }
+
+    fn points(&self) -> impl Iterator<Item = Case> {
+        let axes = self.axes.iter();
+        axes.map(|(key, values)| values.iter().map(move |value| (key, value.clone())))
+            .multi_cartesian_product()
+            .map(Case::from_iter)
+    }
+
+    fn contains(&self, case: &Case) -> bool {
+        let mut axes = self.axes.iter();
+        axes.all(|(key, values)| case.get(key).is_some_and(|value| values.contains(value)))
+    }
+}
+
+fn overlay(under: &Case, over: &Case) -> Case {
+    let entries = under.iter().chain(over.iter());
+    entries.map(|(key, value)| (key, value.clone())).collect()
+}
+
+struct Expansion<'a> {
+    plan: &'a mut Plan,
+    experiment: &'a Experiment,
+    workload: &'a dyn Workload,
+    keys: &'a Keys,
+}
+
+impl Expansion<'_> {
+    fn expand(&mut self) -> Result<()> {
+        let experiment = self.experiment;
+        let plain = [Matrix::default()];
+        let variants = match experiment.variants.as_slice() {
+            [] => &plain,
+            variants => variants,
+        };
+        let mut points = Vec::new();
+        for shared in experiment.matrix.points() {
+            let shared = self.keys.complete(&shared);
+            for variant in variants {
+                for own in variant.points() {
+                    let point = overlay(&shared, &own);
+                    if experiment.exclude.iter().any(|rule| rule.contains(&point)) {
+                        continue;
+                    }
+                    let case = self.add(&point)?;
+                    if let Some(time) = variant.predicted.or(experiment.matrix.predicted) {
+                        let prediction = Prediction::new(case.clone(), names::TIME, time);
+                        self.plan.predictions.push(prediction);
+                    }
+                    if let Some(keys) = &experiment.baseline {
+                        // A baseline that sets a variant's key is a variant of its own.
+                        let rival = keys.iter().any(|(key, _)| own.get(key).is_some());
+                        let baseline = overlay(if rival { &shared } else { &point }, keys);
+                        let baseline = self.add(&baseline)?;
+                        self.contrast(ContrastKind::Speedup, case.clone(), baseline);
+                    }
+                    points.push((point, case));
+                }
+            }
+        }
+        ensure!(!points.is_empty(), "`exclude` leaves no case");
+        experiment
+            .scaling
+            .map_or(Ok(()), |scaling| self.scale(scaling, points))
+    }
+
+    /// Sets each case against the one that differs only in having the fewest ranks.
+    fn scale(&mut self, scaling: Scaling, points: Vec<(Case, Case)>) -> Result<()> {
+        let mut series = IndexMap::<Case, Vec<Case>>::new();
+        for (mut point, case) in points {
+            point.remove(names::RANKS);
+            series.entry(point).or_default().push(case);
+        }
+        ensure!(
+            series.values().any(|cases| cases.len() > 1),
+            "{scaling} scaling needs several values of `ranks`"
+        );
+        for mut cases in series.into_values() {
+            cases.sort_by_key(|case| case.number(names::RANKS).map(|ranks| ranks as u64));
+            for case in &cases[1..] {
+                self.contrast(scaling.into(), case.clone(), cases[0].clone());
+            }
+        }
+        Ok(())
+    }
+
+    fn contrast(&mut self, kind: ContrastKind, case: Case, baseline: Case) {
+        if case != baseline {
+            let metric = self.experiment.metric.as_deref().unwrap_or(names::TIME);
+            let contrast = Contrast::new(kind, case, baseline).of(metric);
+            self.plan.contrasts.insert(contrast);
+        }
+    }
+
+    /// Adds the case at a point of the matrix, unless it is there, and returns it.
+    fn add(&mut self, point: &Case) -> Result<Case> {
+        let mut full = point.clone();
+        let world = World::of(&full)?;
+        if self.experiment.scaling == Some(Scaling::Weak) {
+            let name = self.workload.name();
+            let Some(key) = &self.keys.work else {
+                bail!("the workload `{name}` has no amount of work for weak scaling to grow");
+            };
+            let Some(&Value::Int(share)) = full.get(key) else {
+                bail!("weak scaling needs `{key}`, as the amount for each rank");
+            };
+            full.set(key, share.saturating_mul(world.ranks as i64));
+        }
+        self.workload.simplify(&mut full);
+        let case = self.keys.concise(self.workload.name(), &full);
+        let (index, new) = self.plan.cases.insert_full(case.clone());
+        if new {
+            let shape = self.plan.shapes.entry(world.shape());
+            shape.or_default().push(index);
+        }
+        Ok(case)
+    }
+}

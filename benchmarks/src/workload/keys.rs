@@ -1,0 +1,318 @@
+//! The keys of a workload, read from the clap definition of its options.
+
+use std::any::TypeId;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow, bail, ensure};
+use clap::{Arg, ArgAction};
+use dmlbench_reports::{Case, Value};
+use itertools::Itertools;
+
+use super::World;
+use crate::{quantity, suggest};
+
+/// The key that names a case's workload.
+pub(crate) const WORKLOAD: &str = "workload";
+
+const LONGEST_TEXT: usize = 64 << 10;
+
+/// How a key's values are spelled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Switch,
+    Integer,
+    Number,
+    Size,
+    Time,
+    Path,
+    /// A path, or a name of something built in.
+    Source,
+    Text,
+}
+
+impl Kind {
+    fn of(arg: &Arg) -> Self {
+        let parsed = arg.get_value_parser().type_id();
+        let is = |types: &[TypeId]| types.iter().any(|id| parsed == *id);
+        let integer = is(&[
+            TypeId::of::<usize>(),
+            TypeId::of::<u64>(),
+            TypeId::of::<u32>(),
+            TypeId::of::<i64>(),
+            TypeId::of::<i32>(),
+            TypeId::of::<std::num::NonZeroUsize>(),
+        ]);
+        let number = is(&[TypeId::of::<f64>(), TypeId::of::<f32>()]);
+        match arg.get_value_names().map(|names| names[0].as_str()) {
+            _ if is(&[TypeId::of::<bool>()]) => Self::Switch,
+            _ if is(&[TypeId::of::<PathBuf>()]) => Self::Path,
+            Some("SIZE") if integer => Self::Size,
+            Some("TIME") if number => Self::Time,
+            Some("PATH") => Self::Source,
+            _ if integer => Self::Integer,
+            _ if number => Self::Number,
+            _ => Self::Text,
+        }
+    }
+}
+
+/// One key, as suites, flags and help all see it.
+#[derive(Clone, Debug)]
+pub(crate) struct Key {
+    pub(crate) name: String,
+    pub(crate) kind: Kind,
+    pub(crate) arg: Arg,
+    pub(crate) default: Option<Value>,
+    /// Whether a case states it even at its default.
+    stated: bool,
+    /// Whether a comma in its flag separates values to sweep.
+    pub(crate) split: bool,
+}
+
+impl Key {
+    fn of(arg: &Arg) -> Option<Self> {
+        let kind = Kind::of(arg);
+        let mut key = Self {
+            name: arg.get_long()?.to_owned(),
+            kind,
+            arg: arg.clone(),
+            default: (kind == Kind::Switch).then_some(Value::Bool(false)),
+            stated: false,
+            split: !matches!(kind, Kind::Path | Kind::Source),
+        };
+        if let [default] = arg.get_default_values() {
+            key.default = key.parse(&default.to_string_lossy()).ok();
+        }
+        Some(key)
+    }
+
+    /// The value in its one canonical form, so that equal cases compare equal.
+    pub(crate) fn parse(&self, text: &str) -> Result<Value> {
+        ensure!(
+            text.len() <= LONGEST_TEXT,
+            "the value is longer than the limit of {LONGEST_TEXT} bytes"
+        );
+        let word = text.trim();
+        let number = || word.parse::<f64>().ok().filter(|number| number.is_finite());
+        Ok(match self.kind {
+            Kind::Switch => match word.to_lowercase().as_str() {
+                "true" | "yes" | "on" | "1" => true.into(),
+                "false" | "no" | "off" | "0" => false.into(),
+                _ => bail!("`{text}` is neither true nor false"),
+            },
+            Kind::Integer => match (word.parse::<i64>(), word.parse::<u64>(), number()) {
+                (Ok(whole), ..) => whole.into(),
+                (_, Ok(whole), _) => whole.into(),
+                (.., Some(real)) if real.fract() == 0.0 && real.abs() < 1e15 => {
+                    (real as i64).into()
+                }
+                _ => bail!("`{text}` is not a whole number"),
+            },
+            Kind::Number => number()
+                .ok_or_else(|| anyhow!("`{text}` is not a number"))?
+                .into(),
+            Kind::Size => quantity::size(text)?.into(),
+            Kind::Time => quantity::duration(text)?.as_secs_f64().into(),
+            Kind::Path | Kind::Source => text.into(),
+            Kind::Text => self.choose(word)?.into(),
+        })
+    }
+
+    /// Its meaning, choices and default.
+    pub(crate) fn help(&self) -> String {
+        let mut help = self
+            .arg
+            .get_help()
+            .map(ToString::to_string)
+            .unwrap_or_default();
+        if let (Kind::Text, Some(choices)) =
+            (self.kind, self.arg.get_value_parser().possible_values())
+        {
+            let shown = choices.filter(|choice| !choice.is_hide_set());
+            help += &format!(
+                " [{}]",
+                shown.map(|choice| choice.get_name().to_owned()).join(", ")
+            );
+        }
+        match (self.kind, &self.default, self.arg.get_default_values()) {
+            (_, None | Some(Value::Bool(false)), _) => help,
+            (Kind::Size | Kind::Time, _, [spelled]) => {
+                format!("{help} [default: {}]", spelled.display())
+            }
+            (_, Some(default), _) => format!("{help} [default: {default}]"),
+        }
+    }
+
+    fn choose(&self, word: &str) -> Result<String> {
+        let choices = self.arg.get_value_parser().possible_values();
+        let Some(choices) = choices.map(Vec::from_iter) else {
+            return Ok(word.to_owned());
+        };
+        let canonical = suggest::canonical(word);
+        let chosen = choices
+            .iter()
+            .find(|choice| choice.matches(word, true) || choice.matches(&canonical, true));
+        let names = choices.iter().map(|choice| choice.get_name());
+        chosen
+            .map(|choice| choice.get_name().to_owned())
+            .ok_or_else(|| suggest::unknown(&self.name, word, names))
+    }
+}
+
+/// The keys that a workload takes in suites and as flags.
+///
+/// Each long flag of a [`clap::Args`] struct is a key, with that flag's help, default and choices.
+/// An integer with `value_name = "SIZE"` takes `4K` or `1MiB`. A float with `value_name = "TIME"`
+/// takes `5ms`, and holds seconds. The keys of [`World`] are always there.
+#[derive(Clone, Debug)]
+pub struct Keys {
+    keys: Vec<Key>,
+    /// The key that weak scaling multiplies by the ranks.
+    pub(crate) work: Option<String>,
+}
+
+impl Keys {
+    /// The flags of `T`.
+    pub fn of<T: clap::Args>() -> Self {
+        Self::only::<T>()
+            .and::<World>()
+            .stated(&["ranks", "device", "transport"])
+            .unsplit(&["link"])
+    }
+
+    /// The flags of `T`, without those of [`World`].
+    pub(crate) fn only<T: clap::Args>() -> Self {
+        let none = Self {
+            keys: Vec::new(),
+            work: None,
+        };
+        none.and::<T>()
+    }
+
+    /// Adds the flags of another struct.
+    #[must_use]
+    pub fn and<T: clap::Args>(mut self) -> Self {
+        self.keys
+            .extend(definition::<T>().get_arguments().filter_map(Key::of));
+        self
+    }
+
+    /// Names the keys that every case states. Others appear only away from their defaults,
+    /// so that adding a key leaves stored baselines comparable.
+    #[must_use]
+    pub fn stated(self, names: &[&str]) -> Self {
+        self.change(names, |key| key.stated = true)
+    }
+
+    /// Names the keys whose values hold commas. Repeating the flag sweeps such a key.
+    #[must_use]
+    pub fn unsplit(self, names: &[&str]) -> Self {
+        self.change(names, |key| key.split = false)
+    }
+
+    /// Replaces a default, such as that of `ranks`, and makes every case state the key.
+    #[must_use]
+    pub fn default_to(self, name: &str, value: impl Into<Value>) -> Self {
+        let value = value.into();
+        self.stated(&[name])
+            .change(&[name], |key| key.default = Some(value.clone()))
+    }
+
+    /// Names the amount of work, which weak scaling multiplies by the ranks.
+    #[must_use]
+    pub fn work(mut self, name: &str) -> Self {
+        self.work = Some(name.to_owned());
+        self.stated(&[name])
+    }
+
+    fn change(mut self, names: &[&str], change: impl Fn(&mut Key)) -> Self {
+        for name in names {
+            let key = self.keys.iter_mut().find(|key| key.name == *name);
+            change(key.unwrap_or_else(|| panic!("the workload has no key `{name}`")));
+        }
+        self
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Key> {
+        self.keys.iter()
+    }
+
+    /// The key of this name or alias, in any letter case.
+    pub(crate) fn find(&self, name: &str) -> Result<&Key> {
+        let wanted = suggest::canonical(name);
+        let aliased = |key: &&Key| {
+            let mut aliases = key.arg.get_all_aliases().into_iter().flatten();
+            aliases.any(|alias| suggest::canonical(alias) == wanted)
+        };
+        let named = self.iter().find(|key| key.name == wanted);
+        named
+            .or_else(|| self.iter().find(aliased))
+            .ok_or_else(|| suggest::unknown("key", name, self.iter().map(|key| &*key.name)))
+    }
+
+    /// The case with every default filled in.
+    pub(crate) fn complete(&self, case: &Case) -> Case {
+        let mut full = case.clone();
+        for key in self.iter().filter(|key| case.get(&key.name).is_none()) {
+            if let Some(default) = &key.default {
+                full.set(&key.name, default.clone());
+            }
+        }
+        full
+    }
+
+    /// The case as results store it: keys in declared order, without unstated defaults.
+    pub(crate) fn concise(&self, workload: &str, full: &Case) -> Case {
+        let mut case = Case::new().with(WORKLOAD, workload);
+        for key in self.iter() {
+            match full.get(&key.name) {
+                Some(value) if key.stated || Some(value) != key.default.as_ref() => {
+                    case.set(&key.name, value.clone());
+                }
+                _ => {}
+            }
+        }
+        case
+    }
+
+    /// Makes the case's relative paths start from `folder`.
+    pub(crate) fn locate(&self, case: &mut Case, folder: &Path) {
+        let paths = self
+            .iter()
+            .filter(|key| matches!(key.kind, Kind::Path | Kind::Source));
+        for key in paths {
+            let path = case
+                .get(&key.name)
+                .map(|path| folder.join(path.to_string()));
+            if let Some(path) = path.filter(|path| key.kind == Kind::Path || path.exists()) {
+                case.set(&key.name, path.to_string_lossy().into_owned());
+            }
+        }
+    }
+}
+
+fn definition<T: clap::Args>() -> clap::Command {
+    T::augment_args(clap::Command::new("case").no_binary_name(true)).disable_help_flag(true)
+}
+
+/// Fills an options struct from the keys of `case` that it declares.
+pub fn options<T: clap::Args>(case: &Case) -> Result<T> {
+    let definition = definition::<T>();
+    let flag = |arg: &Arg| {
+        let name = arg.get_long()?;
+        match (case.get(name)?, arg.get_action()) {
+            (Value::Bool(on), ArgAction::SetTrue) => on.then(|| format!("--{name}")),
+            (value, _) => Some(format!("--{name}={value}")),
+        }
+    };
+    let flags: Vec<String> = definition.get_arguments().filter_map(flag).collect();
+    let matches = definition.try_get_matches_from(flags);
+    matches
+        .and_then(|matches| T::from_arg_matches(&matches))
+        .map_err(|error| {
+            // The paragraphs after the first are about a command line that the user never typed.
+            let text = error.to_string();
+            let cause = text.split("\n\n").next().unwrap_or_default();
+            anyhow!("{}", cause.trim_start_matches("error: ").trim_end())
+        })
+}

@@ -1,0 +1,12 @@
+//! The built-in workloads: one module and one line each.
+
+mod probe;
+
+use crate::Workload;
+
+pub(crate) fn built_in() -> Vec<Box<dyn Workload>> {
+    vec![
+        // In the order in which `dmlbench keys` lists them.
+        Box::new(probe::Probe),
+    ]
+}

@@ -1,0 +1,9 @@
+//! Tests of the `dmlbench` binary, as a user runs it.
+
+mod durability;
+mod failures;
+mod interface;
+mod launching;
+mod sandbox;
+mod slurm;
+mod suites;
