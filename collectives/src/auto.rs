@@ -33,6 +33,7 @@ pub struct Tuning {
 /// The best way found to run one operation on host memory, from one size up to the next rule's.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
+#[non_exhaustive]
 pub struct Rule {
     /// The operation.
     pub operation: Operation,
@@ -47,6 +48,24 @@ pub struct Rule {
     /// Its segment size; without one, the default.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub segment: Option<usize>,
+    /// For `hierarchical`, the algorithm between nodes; without one, the default.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub between: Option<Algorithm>,
+}
+
+impl Rule {
+    /// A rule that keeps the built-in choice.
+    pub fn new(operation: Operation, ranks: usize, nodes: usize, from_bytes: usize) -> Self {
+        Self {
+            operation,
+            ranks,
+            nodes,
+            from_bytes,
+            algo: Algorithm::AUTO,
+            segment: None,
+            between: None,
+        }
+    }
 }
 
 impl Tuning {
@@ -64,6 +83,7 @@ impl Tuning {
             && let Some(rule) = self.rule(chosen.operation, fabric, bytes)
         {
             chosen.algorithm = rule.algo;
+            chosen.between = rule.between.unwrap_or(chosen.between);
             chosen.segment = chosen.segment.or(rule.segment);
         }
         if chosen.algorithm == Algorithm::AUTO {

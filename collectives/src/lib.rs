@@ -39,4 +39,4 @@ pub use operation::Operation;
 pub use runtime::Traffic;
 pub use transport::{Link, run_threads};
 #[cfg(feature = "mpi")]
-pub use transport::{mpi_library, run_mpi};
+pub use transport::{abort_mpi, mpi_library, run_mpi};

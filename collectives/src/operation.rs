@@ -39,9 +39,9 @@ pub enum Operation {
     /// Every rank ends with the buffer of the rank before it.
     Sendrecv,
     /// Rank 0 sends its buffer to the last rank, which sends it back.
-    PingPong,
+    Latency,
     /// Rank 0 sends its buffer to the last rank, as a stream of segments.
-    Stream,
+    Bandwidth,
     /// One step of gossip: every rank combines its buffer with its in-neighbours'.
     /// This alone is no exact result, and leaves the ranks with different values.
     Mix,

@@ -5,7 +5,7 @@
 use super::phases::{with_child, with_parent};
 use super::{Algorithm, Definition, ps};
 use crate::Operation::{
-    Allgather, Alltoall, Broadcast, PingPong, Reduce, ReduceScatter, Sendrecv, Stream,
+    Allgather, Alltoall, Bandwidth, Broadcast, Latency, Reduce, ReduceScatter, Sendrecv,
 };
 use crate::plan::{Merge, Plan, Shape, Steps, chunk};
 
@@ -18,8 +18,8 @@ pub(super) const DIRECT: Algorithm = Algorithm(&Definition::plan(
         ReduceScatter,
         Alltoall,
         Sendrecv,
-        PingPong,
-        Stream,
+        Latency,
+        Bandwidth,
     ],
     |shape| match shape.operation {
         Allgather | ReduceScatter => ps::sharded(shape),
@@ -41,7 +41,7 @@ impl Plan for Direct {
     fn rounds(&self) -> usize {
         match self.0.operation {
             _ if self.0.ranks == 1 => 0,
-            PingPong => 2,
+            Latency => 2,
             _ => 1,
         }
     }

@@ -3,7 +3,7 @@
 use super::{Algorithm, Definition};
 use crate::Error;
 use crate::Operation::{
-    Allgather, Allreduce, Alltoall, Broadcast, PingPong, Reduce, ReduceScatter, Sendrecv, Stream,
+    Allgather, Allreduce, Alltoall, Bandwidth, Broadcast, Latency, Reduce, ReduceScatter, Sendrecv,
 };
 
 pub(super) const MPI: Algorithm = Algorithm(&Definition::runner(
@@ -16,8 +16,8 @@ pub(super) const MPI: Algorithm = Algorithm(&Definition::runner(
         ReduceScatter,
         Alltoall,
         Sendrecv,
-        PingPong,
-        Stream,
+        Latency,
+        Bandwidth,
     ],
     |communicator, _| {
         communicator.library()?.ok_or_else(|| {

@@ -6,7 +6,7 @@ use super::{Communicator, Membership};
 use crate::error::require;
 use crate::runtime::{Group, Port};
 use crate::transport::{Clock, Throttled, Transport};
-use crate::{Error, Link, Result};
+use crate::{Error, Link, Operation, Result};
 
 impl Communicator {
     /// The group of `members`, numbered in that order. They, and only they, call this.
@@ -70,6 +70,23 @@ impl Communicator {
             self.channel(&everyone)?,
             self.on_nodes(everyone.iter().map(leader).collect()),
         )
+    }
+
+    /// The same ranks, with [`Algorithm::MPI`](crate::Algorithm::MPI) running `operation` by the
+    /// Open MPI algorithm of this name, in segments of `segment` bytes. All ranks call this.
+    pub fn with_library_algorithm(
+        &self,
+        operation: Operation,
+        name: &str,
+        segment: usize,
+    ) -> Result<Self> {
+        let forced = self
+            .engine()?
+            .group(self.group)
+            .port
+            .transport
+            .forced(operation, name, segment)?;
+        self.adopt(forced, self.on_nodes(self.membership.nodes.clone()))
     }
 
     /// Takes the group's transport away from the engine, for a runner that drives it itself.

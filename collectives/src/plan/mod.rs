@@ -106,8 +106,8 @@ impl Shape {
             Operation::Allgather => vec![chunk],
             Operation::Alltoall => return Some((vec![chunk], rank)),
             Operation::Sendrecv => vec![self.behind(rank, 1)],
-            Operation::PingPong | Operation::Stream if rank + 1 == self.ranks => vec![0],
-            Operation::PingPong | Operation::Stream => vec![rank],
+            Operation::Latency | Operation::Bandwidth if rank + 1 == self.ranks => vec![0],
+            Operation::Latency | Operation::Bandwidth => vec![rank],
             Operation::Mix => {
                 let offsets = self.graph.offsets(self.ranks).into_iter().chain([0]);
                 let mut ranks: Vec<_> = offsets.map(|offset| self.behind(rank, offset)).collect();

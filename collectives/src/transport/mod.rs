@@ -8,13 +8,13 @@ mod throttled;
 
 pub use self::link::Link;
 #[cfg(feature = "mpi")]
-pub use self::mpi::{mpi_library, run_mpi};
+pub use self::mpi::{abort_mpi, mpi_library, run_mpi};
 pub use self::threads::run_threads;
 pub(crate) use self::throttled::{Clock, Throttled};
-use crate::Result;
 use crate::region::Region;
 use crate::runtime::Runner;
 use crate::shared::Window;
+use crate::{Error, Operation, Result};
 
 /// Point-to-point messages within one group of ranks.
 ///
@@ -37,6 +37,19 @@ pub(crate) trait Transport: Send {
 
     /// A separate channel between `members`, who all call this. It may block until they have.
     fn subgroup(&mut self, members: &[usize]) -> Result<Box<dyn Transport>>;
+
+    /// A separate channel between all ranks, on which the library underneath runs `operation`
+    /// by its algorithm of this name and in segments of this size.
+    fn forced(
+        &mut self,
+        _operation: Operation,
+        _name: &str,
+        _segment: usize,
+    ) -> Result<Box<dyn Transport>> {
+        Err(Error::Invalid(
+            "forcing an algorithm needs the MPI transport, without an emulated link".into(),
+        ))
+    }
 
     /// Zeroed memory of these sizes, one per rank, that all can address. Every rank calls this,
     /// and all are on one node. It may block until they have.

@@ -2,7 +2,7 @@
 
 use std::process::{Command, Output};
 
-use dmlbench_collectives::{Algorithm, Communicator, mpi_library, run_mpi};
+use dmlbench_collectives::{Algorithm, Communicator, Operation, mpi_library, run_mpi};
 
 use crate::{Outcome, failure, messages, values};
 
@@ -48,6 +48,11 @@ fn everything_works_between_processes() {
     let Some(output) = launch(3, |world| {
         values::every_algorithm(world, true)?;
         values::every_type_and_operator(world, Algorithm::MPI)?;
+        if mpi_library().contains("Open MPI") {
+            let force = |name| world.with_library_algorithm(Operation::Allreduce, name, 1024);
+            failure::allreduce(&force("tree")?, Algorithm::MPI, 5000)?;
+            assert!(force("rnig").is_err_and(|error| error.to_string().contains("segmented_ring")));
+        }
         values::shared_memory(world)?;
         values::uneven_allgather(world, Algorithm::MPI)?;
         values::many_in_flight(world)?;

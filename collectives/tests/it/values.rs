@@ -161,7 +161,11 @@ pub(crate) fn every_algorithm(communicator: &Communicator, with_library: bool) -
         for len in [0, 1, communicator.ranks() - 1, 1001, 30_011] {
             Trial::new(operation, algorithm, len).run(communicator)?;
         }
-        let blocking_only = [Operation::Sendrecv, Operation::PingPong, Operation::Stream];
+        let blocking_only = [
+            Operation::Sendrecv,
+            Operation::Latency,
+            Operation::Bandwidth,
+        ];
         let started = algorithm != Algorithm::MPI || !blocking_only.contains(&operation);
         Trial {
             segment: 24,

@@ -165,8 +165,8 @@ impl Library {
                 ));
             }
             _ if rank != 0 && rank != last => return Ok(()),
-            Operation::PingPong if rank == 0 => return send(last).and_then(|()| receive(last)),
-            Operation::PingPong => return receive(0).and_then(|()| send(0)),
+            Operation::Latency if rank == 0 => return send(last).and_then(|()| receive(last)),
+            Operation::Latency => return receive(0).and_then(|()| send(0)),
             _ if rank == 0 => {
                 output(|out| call!(MPI_Isend(buffer, count, kind, last, tag, comm, out)))?
             }
@@ -250,7 +250,7 @@ impl Runner for Library {
             return self.on_blocks(job);
         }
         let limit = match collective.operation {
-            Operation::Stream => collective.largest_message(),
+            Operation::Bandwidth => collective.largest_message(),
             _ => collective.message_limit,
         };
         let step = (limit / data.dtype().size()).max(1);

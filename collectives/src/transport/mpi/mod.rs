@@ -5,6 +5,7 @@
 
 #![allow(unsafe_code)]
 
+mod forced;
 mod library;
 mod transport;
 
@@ -38,7 +39,20 @@ pub fn mpi_library() -> String {
     name.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
+/// Ends every process of the launch with `status`, silently, for code that has no communicator
+/// at hand. It returns only if MPI is not running.
+pub fn abort_mpi(status: i32) {
+    if mpi::environment::is_initialized() && !mpi::environment::is_finalized() {
+        // SAFETY: MPI is running. Another thread may be inside it, but none will go on.
+        unsafe { ffi::MPI_Abort(ffi::RSMPI_COMM_WORLD, status) };
+    }
+}
+
 fn launch(body: &mut dyn FnMut(&Communicator) -> Result<(), BoxError>) -> Result<()> {
+    if std::env::var_os(forced::SWITCH).is_none() {
+        // SAFETY: this is no riskier than MPI's own start, which also sets variables.
+        unsafe { std::env::set_var(forced::SWITCH, "1") };
+    }
     let (universe, threading) = mpi::initialize_with_threading(mpi::Threading::Serialized)
         .ok_or_else(|| Error::Invalid("a process can start MPI only once".into()))?;
     let world = universe.world();
@@ -82,8 +96,7 @@ impl Processes {
             std::thread::sleep(Self::DEFERENCE);
         }
         eprintln!("error: rank {rank}: {reason}");
-        // SAFETY: the module's invariant.
-        unsafe { ffi::MPI_Abort(ffi::RSMPI_COMM_WORLD, 1) };
+        abort_mpi(1);
         std::process::exit(1)
     }
 }

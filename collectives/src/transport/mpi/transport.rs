@@ -8,13 +8,14 @@ use mpi::ffi;
 use slab::Slab;
 
 use super::call;
+use super::forced::with_forced;
 use super::library::Library;
 use crate::error::require;
 use crate::region::Region;
 use crate::runtime::Runner;
 use crate::shared::Window;
 use crate::transport::{Envelope, Tag, Ticket, Transport};
-use crate::{Error, Result};
+use crate::{Error, Operation, Result};
 
 /// An MPI handle, which Open MPI makes a pointer.
 #[derive(Clone, Copy)]
@@ -169,6 +170,18 @@ impl Transport for Mpi {
         call!(MPI_Group_free(&mut some))?;
         call!(MPI_Group_free(&mut all))?;
         Ok(Box::new(Self::new(comm)?))
+    }
+
+    fn forced(
+        &mut self,
+        operation: Operation,
+        name: &str,
+        segment: usize,
+    ) -> Result<Box<dyn Transport>> {
+        let duplicate = || output(|comm| call!(MPI_Comm_dup(self.comm.0, comm)));
+        Ok(Box::new(Self::new(with_forced(
+            operation, name, segment, duplicate,
+        )?)?))
     }
 
     fn share(&mut self, sizes: &[usize]) -> Result<Window> {
