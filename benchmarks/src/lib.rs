@@ -22,5 +22,6 @@ mod workloads;
 pub use dmlbench_collectives as collectives;
 pub use dmlbench_kernels as kernels;
 pub use dmlbench_reports as reports;
+pub use dmlbench_strategies as strategies;
 pub use harness::Harness;
 pub use workload::{Keys, Rank, Transport, Workload, World, options};

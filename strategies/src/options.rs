@@ -228,7 +228,8 @@ impl Options {
         self.has_straggler() || self.input_rate.is_some()
     }
 
-    pub(crate) fn has_straggler(&self) -> bool {
+    /// Whether any rank is made to straggle.
+    pub fn has_straggler(&self) -> bool {
         self.straggler > 1.0 || self.straggler_delay > 0.0
     }
 

@@ -11,6 +11,7 @@ mod resume;
 mod run;
 mod status;
 mod submit;
+mod train;
 
 use anyhow::Result;
 use clap::ArgMatches;
@@ -21,6 +22,7 @@ use crate::exit::Exit;
 /// In the order of `--help`.
 const COMMANDS: &[Entry] = &[
     entry::<run::Run>("run"),
+    entry::<train::Train>("train"),
     entry::<resume::Resume>("resume"),
     entry::<rerun::Rerun>("rerun"),
     entry::<submit::Submit>("submit"),

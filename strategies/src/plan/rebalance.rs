@@ -4,14 +4,18 @@
 //! others back, some of its samples move to them. Every rank feeds the same timings to its own
 //! [`Tuner`], so all reach the same decision without a vote.
 
+use std::collections::VecDeque;
+
 use itertools::Itertools;
 
 use super::{Costs, Crew, Group, Layout};
 
-/// A move must promise to shorten the step by this share.
+/// A move must promise to shorten the step by this share, plus the noise of the timings.
 const MIN_GAIN: f64 = 0.1;
-/// ... in this many windows running, so that one noisy window moves nothing.
+/// It must do so in this many windows running, so that one bad window moves nothing.
 const PATIENCE: usize = 2;
+/// The windows from which the noise is judged.
+const MEMORY: usize = 16;
 
 /// Whether every rank of a layout fits in its memory.
 type Fits<'a> = &'a dyn Fn(&Layout) -> bool;
@@ -22,8 +26,9 @@ pub struct Tuner {
     /// What the layers cost for `samples` samples.
     costs: Costs,
     samples: usize,
-    /// Each rank's slowdown in the windows that have called for a move.
-    evidence: Vec<Vec<f64>>,
+    /// Each rank's slowdown in the latest windows, newest first.
+    windows: VecDeque<Vec<f64>>,
+    windows_since_move: usize,
 }
 
 impl Tuner {
@@ -32,29 +37,48 @@ impl Tuner {
         Self {
             costs,
             samples,
-            evidence: Vec::new(),
+            windows: VecDeque::new(),
+            windows_since_move: 0,
         }
     }
 
     /// Takes each worker's seconds of computing per step over one window, and gives the layout
     /// to move to, if it is time to move. `fits` can veto a layout.
     pub fn observe(&mut self, layout: &Layout, busy: &[f64], fits: Fits) -> Option<Layout> {
-        let slowdowns = self.slowdowns(layout, busy);
-        let better = self.improve(layout, &slowdowns, fits);
-        let Some(better) = better else {
-            self.evidence.clear();
-            return None;
-        };
-        self.evidence.push(slowdowns);
-        let now = |slowdowns: &[f64]| self.step_seconds(layout, slowdowns);
-        let gains = |s: &Vec<f64>| self.step_seconds(&better, s) < (1.0 - MIN_GAIN) * now(s);
-        let agreeing = self.evidence.iter().rev().take_while(|s| gains(s)).count();
-        if agreeing < PATIENCE {
-            self.evidence.drain(..self.evidence.len() - agreeing);
+        self.windows.push_front(self.slowdowns(layout, busy));
+        self.windows.truncate(MEMORY);
+        self.windows_since_move += 1;
+        if self.windows_since_move < PATIENCE {
             return None;
         }
-        self.evidence.clear();
+        let latest = || self.windows.iter().take(PATIENCE);
+        let mean = |rank: usize| latest().map(|window| window[rank]).sum::<f64>() / PATIENCE as f64;
+        let slowdowns = (0..layout.workers()).map(mean).collect_vec();
+        let better = self.improve(layout, &slowdowns, fits)?;
+        let gain = MIN_GAIN + self.noise();
+        if !latest().all(|window| self.gains(layout, &better, window, gain)) {
+            return None;
+        }
+        self.windows_since_move = 0;
         Some(better)
+    }
+
+    /// The median relative change of a rank's speed from one window to the next.
+    fn noise(&self) -> f64 {
+        let pairs = self
+            .windows
+            .iter()
+            .tuple_windows()
+            .flat_map(|(a, b)| a.iter().zip(b));
+        let changes = pairs
+            .map(|(a, b)| (a - b).abs() / a.max(*b))
+            .sorted_by(f64::total_cmp)
+            .collect_vec();
+        changes[(changes.len() - 1) / 2]
+    }
+
+    fn gains(&self, from: &Layout, to: &Layout, slowdowns: &[f64], gain: f64) -> bool {
+        self.step_seconds(to, slowdowns) < (1.0 - gain) * self.step_seconds(from, slowdowns)
     }
 
     /// How many times longer than its layers should take each rank took.
@@ -68,10 +92,8 @@ impl Tuner {
     }
 
     fn improve(&self, layout: &Layout, slowdowns: &[f64], fits: Fits) -> Option<Layout> {
-        let worthwhile = |from: &Layout, to: &Layout| {
-            self.step_seconds(to, slowdowns) < (1.0 - MIN_GAIN) * self.step_seconds(from, slowdowns)
-                && fits(to)
-        };
+        let worthwhile =
+            |from: &Layout, to: &Layout| self.gains(from, to, slowdowns, MIN_GAIN) && fits(to);
         let mut recut = layout.clone();
         for group in &mut recut.groups {
             self.move_layers(group, layout.microbatches, slowdowns);

@@ -2,8 +2,11 @@
 
 mod batches;
 mod equivalence;
+mod measurements;
 mod models;
+mod plans;
 mod readers;
 mod reference;
+mod relaxed;
 mod runs;
 mod weight_files;

@@ -1,0 +1,80 @@
+//! A training run, by any strategy.
+
+mod metrics;
+
+use anyhow::Result;
+use dmlbench_kernels::DeviceKind;
+use dmlbench_reports::{Case, Evidence, Record};
+use dmlbench_strategies::{Options, Strategy};
+
+use crate::{Keys, Rank, Transport, Workload, World, options};
+
+#[derive(Default)]
+pub(crate) struct Train;
+
+impl Workload for Train {
+    fn name(&self) -> &str {
+        "train"
+    }
+
+    fn keys(&self) -> Keys {
+        Keys::of::<Options>()
+            .stated(&["strategy", "model", "algo"])
+            .unsplit(&["model", "data"])
+            .work("batch")
+    }
+
+    fn simplify(&self, case: &mut Case) {
+        let Ok(options) = options::<Options>(case) else {
+            return;
+        };
+        let mut unused = Vec::new();
+        if options.strategy != Strategy::Hove {
+            unused.push("groups");
+        }
+        if !options.strategy.has_stages() {
+            unused.extend(["stages", "cuts", "replicas", "schedule"]);
+        }
+        if !options.has_straggler() {
+            unused.extend(["straggler-rank", "straggler-from", "straggler-probability"]);
+        }
+        for key in unused {
+            case.remove(key);
+        }
+    }
+
+    fn check(&self, case: &Case) -> Result<()> {
+        let (mut options, world) = (options::<Options>(case)?, World::of(case)?);
+        // Where MPI will put the ranks is not known yet, so they are checked again when they run.
+        let neighbours = match world.transport {
+            Transport::Threads => world.ranks,
+            _ => world.ranks_per_node.unwrap_or(1),
+        };
+        share_host_memory(&mut options, &world, neighbours)?;
+        Ok(dmlbench_strategies::check(&options, world.ranks)?)
+    }
+
+    fn run(&self, case: &Case, rank: &mut Rank<'_>) -> Result<Record> {
+        let mut options: Options = options(case)?;
+        if rank.world.link.is_none() {
+            let neighbours = rank.comm.node_of(rank.comm.rank()).len();
+            share_host_memory(&mut options, &rank.world, neighbours)?;
+        }
+        let mut device = rank.open_device(options.precision)?;
+        let outcome = dmlbench_strategies::train(&options, rank.comm, &mut *device)?;
+        let mut record = rank.record();
+        if options.is_emulated() {
+            record.evidence = record.evidence.max(Evidence::Emulated);
+        }
+        Ok(metrics::fill(record, &options, &outcome, rank.comm.rank()))
+    }
+}
+
+/// Unless the case says how much memory a rank has, a CPU rank has its share of this machine's.
+fn share_host_memory(options: &mut Options, world: &World, neighbours: usize) -> Result<()> {
+    if world.device == DeviceKind::Cpu && world.transport != Transport::Simulated {
+        let total = nix::sys::sysinfo::sysinfo()?.ram_total() as usize;
+        options.memory.get_or_insert(total / neighbours);
+    }
+    Ok(())
+}
