@@ -11,6 +11,8 @@ const NETWORK_SEGMENT: usize = 32 << 10;
 const NODE_SEGMENT: usize = 256 << 10;
 /// Every segment costs a GPU a launch and a wait, which only megabytes pay for.
 const GPU_SEGMENT: usize = 16 << 20;
+/// Short enough that one segment crosses the network while the next crosses the bus.
+const GPU_NETWORK_SEGMENT: usize = 2 << 20;
 /// Up to here a network's latency outweighs its bandwidth, so the fewest rounds win.
 const LATENCY_BOUND: usize = 8 << 10;
 
@@ -77,7 +79,10 @@ impl Tuning {
         bytes: usize,
         place: Place,
     ) -> Collective {
-        let mut chosen = *collective;
+        let mut chosen = Collective {
+            place,
+            ..*collective
+        };
         if chosen.algorithm == Algorithm::AUTO
             && place == Place::Host
             && let Some(rule) = self.rule(chosen.operation, fabric, bytes)
@@ -96,7 +101,8 @@ impl Tuning {
         chosen.segment = chosen.segment.or(Some(match place {
             Place::Host if fabric.nodes == 1 => NODE_SEGMENT,
             Place::Host => NETWORK_SEGMENT,
-            Place::Cuda(_) => GPU_SEGMENT,
+            Place::Cuda(_) if fabric.nodes == 1 => GPU_SEGMENT,
+            Place::Cuda(_) => GPU_NETWORK_SEGMENT,
         }));
         chosen
     }

@@ -24,6 +24,8 @@ pub struct Collective {
     pub(crate) graph: Graph,
     pub(crate) segment: Option<usize>,
     pub(crate) message_limit: usize,
+    /// Where its buffer is, once it has been resolved.
+    pub(crate) place: Place,
 }
 
 impl Collective {
@@ -40,6 +42,7 @@ impl Collective {
             graph: Graph::Chain,
             segment: None,
             message_limit: MESSAGE_LIMIT,
+            place: Place::Host,
         }
     }
 
@@ -175,7 +178,8 @@ impl Collective {
         );
         require!(
             self.between.supports(Operation::Allreduce)
-                && ![Algorithm::SHM, Algorithm::HIERARCHICAL].contains(&self.between),
+                && ![Algorithm::SHM, Algorithm::HIERARCHICAL, Algorithm::NCCL]
+                    .contains(&self.between),
             "`{}` is no allreduce between nodes",
             self.between
         );

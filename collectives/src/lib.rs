@@ -20,6 +20,7 @@ mod auto;
 mod collective;
 mod communicator;
 mod error;
+mod gpu;
 mod graph;
 mod operation;
 pub mod plan;

@@ -31,6 +31,8 @@ pub mod probe;
 mod sync;
 mod transfer;
 
+#[cfg(feature = "cuda")]
+pub use cuda::ForeignStream;
 pub use device::{Body, Choices, Device};
 pub use error::{Error, Result};
 pub use half::{bf16, f16};

@@ -8,6 +8,7 @@ mod hierarchical;
 mod hypercube;
 mod library;
 mod mesh;
+mod nccl;
 mod pairwise;
 mod phases;
 mod ps;
@@ -22,6 +23,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use strum::VariantArray;
 
 use self::phases::Phases;
+use crate::gpu::Staged;
 use crate::plan::{Plan, Schedule, Shape};
 use crate::runtime::{Executor, Runner};
 use crate::{Collective, Communicator, Error, Operation, Result};
@@ -45,6 +47,7 @@ const REGISTRY: &[Algorithm] = &[
     shm::SHM,
     hierarchical::HIERARCHICAL,
     library::MPI,
+    nccl::NCCL,
 ];
 
 /// A way to run collectives, known by its name: parse one from `"ring"`.
@@ -111,6 +114,8 @@ impl Algorithm {
     pub const HIERARCHICAL: Self = hierarchical::HIERARCHICAL;
     /// The MPI library's own call.
     pub const MPI: Self = library::MPI;
+    /// NVIDIA's library, for ranks that each have a GPU.
+    pub const NCCL: Self = nccl::NCCL;
     pub(crate) const DOUBLING: Self = hypercube::DOUBLING;
     pub(crate) const HALVING_DOUBLING: Self = hypercube::HALVING_DOUBLING;
     pub(crate) const PAIRWISE: Self = pairwise::PAIRWISE;
@@ -165,7 +170,7 @@ impl Algorithm {
     ) -> Result<Box<dyn Runner>> {
         match self.0.method {
             Method::Choice => unreachable!("`auto` is resolved before anything is set up"),
-            Method::Runner(setup) => setup(communicator, collective),
+            Method::Runner(setup) => setup(communicator, collective).map(Staged::around),
             Method::Plan(build) => {
                 let shape = collective.shape(communicator.ranks());
                 let schedule = Schedule::new(build(shape), shape);

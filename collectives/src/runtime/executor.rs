@@ -2,13 +2,15 @@
 
 use std::ops::Range;
 
-use dmlbench_kernels::ReduceOp;
+use dmlbench_kernels::{Place, ReduceOp};
 
 use super::{Context, Job, Progress, Runner};
 use crate::plan::{Action, Merge, Schedule, Step, Steps};
 use crate::region::Region;
 use crate::transport::{Tag, Ticket};
 use crate::{Error, Operation, Result};
+
+const HOST_PATH: &str = "send and receive";
 
 /// A step, and whether its message lands in staging memory instead of its chunks.
 struct Task {
@@ -121,6 +123,7 @@ pub(crate) struct Executor {
     call: Call,
     slots: Vec<Slot>,
     finished_lanes: usize,
+    path: &'static str,
 }
 
 impl Executor {
@@ -138,6 +141,7 @@ impl Executor {
             },
             slots: Vec::new(),
             finished_lanes: 0,
+            path: HOST_PATH,
             schedule,
             rank,
         }
@@ -308,6 +312,10 @@ impl Runner for Executor {
             slot.lane = lane;
         }
         self.finished_lanes = 0;
+        self.path = match data.place() {
+            Place::Host => HOST_PATH,
+            Place::Cuda(_) => context.port.transport.gpu_path(),
+        };
         Ok(())
     }
 
@@ -323,6 +331,6 @@ impl Runner for Executor {
     }
 
     fn path(&self) -> &'static str {
-        "send and receive"
+        self.path
     }
 }

@@ -21,6 +21,12 @@ pub(crate) trait Runner: Send {
 
     /// How the latest collective moved its data.
     fn path(&self) -> &'static str;
+
+    /// Whether it can run `job` on a GPU's buffer. If not, it is given a copy on the host.
+    /// Plans are never asked.
+    fn reaches_gpu(&self, _job: &Job) -> bool {
+        false
+    }
 }
 
 /// One collective call.

@@ -55,6 +55,9 @@ pub(crate) trait Transport: Send {
     /// and all are on one node. It may block until they have.
     fn share(&mut self, sizes: &[usize]) -> Result<Window>;
 
+    /// How a message moves between GPUs, in a few words for a report.
+    fn gpu_path(&self) -> &'static str;
+
     /// The collectives of the library underneath, if there is one.
     fn library(&self) -> Option<Box<dyn Runner>> {
         None

@@ -366,6 +366,10 @@ impl Transport for Threads {
         Ok(Self::boxed(self.process.clone(), channel, rank))
     }
 
+    fn gpu_path(&self) -> &'static str {
+        "device-to-device copies"
+    }
+
     fn share(&mut self, sizes: &[usize]) -> Result<Window> {
         let everyone: Vec<_> = (0..sizes.len()).collect();
         let shared = self.meet(&everyone, || {

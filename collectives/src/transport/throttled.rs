@@ -266,6 +266,10 @@ impl Transport for Throttled {
         }))
     }
 
+    fn gpu_path(&self) -> &'static str {
+        self.payloads.gpu_path()
+    }
+
     fn share(&mut self, sizes: &[usize]) -> Result<Window> {
         self.payloads.share(sizes)
     }

@@ -1,5 +1,7 @@
 //! The crate's integration tests, in one binary.
 
+#[cfg(feature = "cuda")]
+mod cuda;
 mod failure;
 mod graphs;
 mod link;

@@ -9,7 +9,7 @@ use crate::{Outcome, failure, messages, values};
 const IS_RANK: &str = "DMLBENCH_TEST_RANK";
 
 /// In the test's own process, launches the ranks and returns how that ended. In those, runs `body`.
-fn launch(ranks: usize, body: fn(&Communicator) -> Outcome) -> Option<Output> {
+pub(crate) fn launch(ranks: usize, body: fn(&Communicator) -> Outcome) -> Option<Output> {
     if std::env::var_os(IS_RANK).is_some() {
         run_mpi(body).unwrap();
         return None;
@@ -26,6 +26,7 @@ fn launch(ranks: usize, body: fn(&Communicator) -> Outcome) -> Option<Output> {
             "--exact",
             std::thread::current().name().unwrap(),
             "--nocapture",
+            "--include-ignored",
         ])
         .envs(
             [

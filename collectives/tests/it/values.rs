@@ -31,6 +31,7 @@ struct Trial {
     segment: usize,
     started: bool,
     shared: bool,
+    place: Place,
 }
 
 impl Trial {
@@ -46,6 +47,7 @@ impl Trial {
             segment: 0,
             started: false,
             shared: false,
+            place: Place::Host,
         }
     }
 
@@ -105,12 +107,13 @@ impl Trial {
         let range = rank..rank + blocks * self.len;
         let arena = match self.shared {
             true => communicator.shared_arena(self.dtype, range.end)?,
-            false => Arena::zeroed(Place::Host, self.dtype, range.end)?,
+            false => Arena::zeroed(self.place, self.dtype, range.end)?,
         };
         let mut lease = arena.lease(range)?;
-        for (index, value) in lease.span_mut().into_slice::<T>()?.iter_mut().enumerate() {
-            *value = cast(self.input(rank, index));
-        }
+        let inputs: Vec<_> = (0..lease.len())
+            .map(|index| cast(self.input(rank, index)))
+            .collect();
+        dmlbench_kernels::copy(inputs.as_slice().into(), lease.span_mut())?;
         if self.started {
             lease = communicator
                 .wait(communicator.start(&collective, lease)?)?
@@ -118,7 +121,7 @@ impl Trial {
         } else {
             communicator.run(&collective, lease.span_mut())?;
         }
-        let values = lease.span().as_slice::<T>()?;
+        let values = lease.span().to_vec::<T>()?;
         for block in 0..blocks {
             let Some((sources, from)) = collective.shape(ranks).sources(rank, block) else {
                 continue;
@@ -147,7 +150,8 @@ const DTYPES: [DType; 6] = [
 ];
 
 fn pairs(with_library: bool) -> Vec<(Operation, Algorithm)> {
-    let algorithms = Algorithm::all().filter(move |&a| with_library || a != Algorithm::MPI);
+    let runs = move |&a: &Algorithm| a != Algorithm::NCCL && (with_library || a != Algorithm::MPI);
+    let algorithms = Algorithm::all().filter(runs);
     let pairs = Operation::VARIANTS
         .iter()
         .flat_map(|&o| algorithms.clone().map(move |a| (o, a)));
@@ -173,6 +177,36 @@ pub(crate) fn every_algorithm(communicator: &Communicator, with_library: bool) -
             ..Trial::new(operation, algorithm, 333)
         }
         .run(communicator)?;
+    }
+    Ok(())
+}
+
+/// Every operation, type and operator of `algorithm` on the first GPU.
+#[cfg(feature = "cuda")]
+pub(crate) fn on_a_gpu(communicator: &Communicator, algorithm: Algorithm) -> Outcome {
+    let trial = |operation, len| Trial {
+        place: Place::Cuda(0),
+        ..Trial::new(operation, algorithm, len)
+    };
+    for &operation in Operation::VARIANTS
+        .iter()
+        .filter(|&&o| algorithm.supports(o))
+    {
+        for len in [0, 1, 30_011] {
+            trial(operation, len).run(communicator)?;
+        }
+    }
+    if algorithm.supports(Operation::Allreduce) {
+        for (dtype, op) in DTYPES.into_iter().zip(OPS.into_iter().cycle().skip(4)) {
+            Trial {
+                dtype,
+                op,
+                segment: 4096,
+                started: true,
+                ..trial(Operation::Allreduce, 5003)
+            }
+            .run(communicator)?;
+        }
     }
     Ok(())
 }
@@ -352,7 +386,7 @@ proptest! {
         segment in select(&[0, 50, 256, 4096][..]),
         (started, shared) in any::<(bool, bool)>(),
     ) {
-        let trial = Trial { operation, algorithm, dtype, op, root, len, segment, started, shared };
+        let trial = Trial { operation, algorithm, dtype, op, root, len, segment, started, shared, place: Place::Host };
         run_threads(ranks, |communicator| trial.run(communicator)).unwrap();
     }
 }

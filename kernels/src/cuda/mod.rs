@@ -12,6 +12,7 @@ mod dense;
 mod descriptor;
 mod device;
 mod dnn;
+mod foreign;
 mod gpu;
 mod kernels;
 mod lane;
@@ -22,5 +23,6 @@ mod stream;
 mod tune;
 
 pub(crate) use device::open;
+pub use foreign::ForeignStream;
 pub(crate) use memory::{allocate, allocate_pinned, copy, reduce};
 pub(crate) use stream::{Event, Graph};

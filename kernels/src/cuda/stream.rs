@@ -41,6 +41,11 @@ impl Stream {
         unsafe { sys::cuStreamSynchronize(self.handle) }.to("finish its queued work")
     }
 
+    pub(super) fn is_idle(&self) -> Result<bool> {
+        // SAFETY: the handle is live.
+        is_ready(unsafe { sys::cuStreamQuery(self.handle) })
+    }
+
     /// Makes this stream's later work wait for what `other` holds now.
     pub(super) fn follow(&self, other: &Self) -> Result<()> {
         other.record(&other.fence, false)?;
@@ -108,6 +113,13 @@ impl Drop for Stream {
     }
 }
 
+fn is_ready(status: CUresult) -> Result<bool> {
+    match status {
+        CUresult::CUDA_ERROR_NOT_READY => Ok(false),
+        status => status.to("finish its queued work").map(|()| true),
+    }
+}
+
 #[derive(Debug, Clone)]
 pub(crate) struct Event(Arc<EventHandle>);
 
@@ -138,10 +150,7 @@ impl Event {
     pub(crate) fn is_reached(&self) -> Result<bool> {
         self.0.gpu.bind()?;
         // SAFETY: the handle is live.
-        match unsafe { sys::cuEventQuery(self.0.handle) } {
-            CUresult::CUDA_ERROR_NOT_READY => Ok(false),
-            status => status.to("finish its queued work").map(|()| true),
-        }
+        is_ready(unsafe { sys::cuEventQuery(self.0.handle) })
     }
 
     pub(crate) fn wait(&self) -> Result<()> {

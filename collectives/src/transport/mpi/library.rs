@@ -5,10 +5,11 @@
 
 use std::ffi::{c_int, c_void};
 
-use dmlbench_kernels::{DType, ReduceOp};
+use dmlbench_kernels::{DType, Place, ReduceOp};
 use mpi::ffi;
 
 use super::call;
+use super::cuda_aware::is_cuda_aware;
 use super::transport::{Handle, address, output};
 use crate::error::require;
 use crate::region::Region;
@@ -278,7 +279,17 @@ impl Runner for Library {
     }
 
     fn path(&self) -> &'static str {
-        "the MPI library"
+        match self.result.0.place() {
+            Place::Host => "the MPI library",
+            Place::Cuda(_) => "the MPI library, on device pointers",
+        }
+    }
+
+    /// Open MPI's nonblocking reductions take no device pointers, nor do our 16-bit operators.
+    fn reaches_gpu(&self, job: &Job) -> bool {
+        let on_host =
+            job.collective.operation.reduces() && (!job.awaited || job.data.dtype().size() == 2);
+        is_cuda_aware() && !on_host
     }
 }
 

@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 mod forced;
+mod cuda_aware;
 mod library;
 mod transport;
 

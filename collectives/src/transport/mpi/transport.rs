@@ -9,8 +9,10 @@ use slab::Slab;
 
 use super::call;
 use super::forced::with_forced;
+use super::cuda_aware::is_cuda_aware;
 use super::library::Library;
 use crate::error::require;
+use crate::gpu::{PinnedPool, StandIn};
 use crate::region::Region;
 use crate::runtime::Runner;
 use crate::shared::Window;
@@ -37,7 +39,7 @@ pub(super) fn output<T>(call: impl FnOnce(*mut T) -> Result<()>) -> Result<T> {
 /// The address to give MPI for `region`.
 pub(super) fn address(region: Region) -> Result<*mut c_void> {
     require!(
-        region.place() == Place::Host,
+        region.place() == Place::Host || is_cuda_aware(),
         "this MPI library cannot reach {}",
         region.place()
     );
@@ -47,6 +49,8 @@ pub(super) fn address(region: Region) -> Result<*mut c_void> {
 struct Posted {
     request: Handle<ffi::MPI_Request>,
     is_receive: bool,
+    /// What MPI works on instead of a GPU's memory that it cannot reach.
+    stand_in: Option<StandIn>,
 }
 
 pub(super) struct Mpi {
@@ -54,6 +58,7 @@ pub(super) struct Mpi {
     rank: usize,
     ranks: usize,
     posted: Slab<Posted>,
+    pinned: PinnedPool,
 }
 
 impl Mpi {
@@ -76,14 +81,39 @@ impl Mpi {
             rank,
             ranks,
             posted: Slab::new(),
+            pinned: PinnedPool::default(),
         })
     }
 
-    fn track(&mut self, request: ffi::MPI_Request, is_receive: bool) -> Ticket {
+    fn track(
+        &mut self,
+        request: ffi::MPI_Request,
+        is_receive: bool,
+        stand_in: Option<StandIn>,
+    ) -> Ticket {
         Ticket(self.posted.insert(Posted {
             request: Handle(request),
             is_receive,
+            stand_in,
         }))
+    }
+
+    /// Spends the ticket of a message that has completed with `status`.
+    fn complete(&mut self, ticket: Ticket, status: &ffi::MPI_Status) -> Result<Envelope> {
+        let Posted {
+            is_receive,
+            stand_in,
+            ..
+        } = self.posted.remove(ticket.0);
+        let envelope = if is_receive {
+            envelope(status)?
+        } else {
+            Envelope::default()
+        };
+        if let Some(stand_in) = stand_in {
+            self.pinned.upload(stand_in, envelope.bytes)?;
+        }
+        Ok(envelope)
     }
 }
 
@@ -102,6 +132,12 @@ fn envelope(status: &ffi::MPI_Status) -> Result<Envelope> {
 
 impl Transport for Mpi {
     fn send(&mut self, to: usize, tag: Tag, data: Region) -> Result<Ticket> {
+        let stand_in = if is_cuda_aware() {
+            None
+        } else {
+            self.pinned.download(data)?
+        };
+        let data = stand_in.as_ref().map_or(data, |stand_in| stand_in.host);
         let (buffer, count) = (address(data)?, data.bytes() as c_int);
         let (to, tag, comm) = (to as c_int, tag.0 as c_int, self.comm.0);
         let request = output(|out| {
@@ -115,10 +151,16 @@ impl Transport for Mpi {
                 out
             ))
         })?;
-        Ok(self.track(request, false))
+        Ok(self.track(request, false, stand_in))
     }
 
     fn receive(&mut self, from: Option<usize>, tag: Tag, into: Region) -> Result<Ticket> {
+        let stand_in = if is_cuda_aware() {
+            None
+        } else {
+            self.pinned.stand_in(into)?
+        };
+        let into = stand_in.as_ref().map_or(into, |stand_in| stand_in.host);
         let (buffer, count) = (address(into)?, into.bytes() as c_int);
         let (from, tag, comm) = (source(from), tag.0 as c_int, self.comm.0);
         let request = output(|out| {
@@ -132,17 +174,15 @@ impl Transport for Mpi {
                 out
             ))
         })?;
-        Ok(self.track(request, true))
+        Ok(self.track(request, true, stand_in))
     }
 
     fn test(&mut self, ticket: Ticket) -> Result<Option<Envelope>> {
         let (request, mut done) = (&mut self.posted[ticket.0].request.0, 0);
         let status = output(|status| call!(MPI_Test(request, &mut done, status)))?;
-        match done != 0 {
-            false => Ok(None),
-            true if self.posted.remove(ticket.0).is_receive => envelope(&status).map(Some),
-            true => Ok(Some(Envelope::default())),
-        }
+        (done != 0)
+            .then(|| self.complete(ticket, &status))
+            .transpose()
     }
 
     fn probe(&mut self, from: Option<usize>, tag: Tag) -> Result<Option<Envelope>> {
@@ -152,11 +192,15 @@ impl Transport for Mpi {
     }
 
     fn cancel(&mut self, ticket: Ticket) -> Result<Option<Envelope>> {
-        let mut request = self.posted.remove(ticket.0).request.0;
+        let mut request = self.posted[ticket.0].request.0;
         call!(MPI_Cancel(&mut request))?;
         let status = output(|status| call!(MPI_Wait(&mut request, status)))?;
         let cancelled = output(|flag| call!(MPI_Test_cancelled(&status, flag)))?;
-        (cancelled == 0).then(|| envelope(&status)).transpose()
+        if cancelled == 0 {
+            return self.complete(ticket, &status).map(Some);
+        }
+        self.posted.remove(ticket.0);
+        Ok(None)
     }
 
     fn subgroup(&mut self, members: &[usize]) -> Result<Box<dyn Transport>> {
@@ -232,6 +276,14 @@ impl Transport for Mpi {
         }))
     }
 
+    fn gpu_path(&self) -> &'static str {
+        if is_cuda_aware() {
+            "device pointers given to CUDA-aware MPI"
+        } else {
+            "segments through pinned memory"
+        }
+    }
+
     fn library(&self) -> Option<Box<dyn Runner>> {
         Some(Box::new(Library::new(self.comm, self.rank, self.ranks)))
     }
@@ -246,6 +298,8 @@ impl Drop for Mpi {
         }
         for mut send in self.posted.drain() {
             call!(MPI_Request_free(&mut send.request.0)).ok();
+            // MPI may go on reading it.
+            std::mem::forget(send.stand_in);
         }
         call!(MPI_Comm_free(&mut self.comm.0)).ok();
     }

@@ -31,11 +31,12 @@ template <int V, int SIDE> struct Window {
     Window(const T* input, Shape shape, Pixel at, u32 stride)
         : corner(index_of(shape, {at.sample, at.row * stride, at.column * stride, at.channel})),
           shape(shape), largest(load<V>(input + corner)), winner{} {
-        UNROLLED(later, SIDE * SIDE - 1) {
-            auto pack = load<V>(input + index(later + 1));
+#pragma unroll 8
+        for (int position = 1; position < SIDE * SIDE; ++position) {
+            auto pack = load<V>(input + index(position));
             UNROLLED(i, V) if (pack[i] > largest[i] || pack[i] != pack[i]) {
                 largest[i] = pack[i];
-                winner[i] = later + 1;
+                winner[i] = position;
             }
         }
     }
@@ -64,7 +65,8 @@ __global__ void pool_backward_tiled(const T* input, const T* output_gradient, T*
     auto gradient = load<V>(output_gradient + index);
     Window<V, SIDE> window(input, in, locate(out, index), stride);
     UNROLLED(i, V) gradient[i] = deactivate(activation, window.largest[i], gradient[i]);
-    UNROLLED(position, SIDE * SIDE) {
+#pragma unroll 9
+    for (int position = 0; position < SIDE * SIDE; ++position) {
         Pack<f32, V> pack;
         UNROLLED(i, V) pack[i] = window.winner[i] == position ? gradient[i] : 0;
         store(input_gradient + window.index(position), pack);
