@@ -169,8 +169,8 @@ impl Nccl {
     pub(crate) fn is_done(&self) -> Result<bool> {
         let mut status = 0;
         // SAFETY: the communicator is live, and the pointer is to a local.
-        self.api
-            .check(unsafe { (self.api.async_error)(self.handle, &raw mut status) })?;
+        let asked = unsafe { (self.api.async_error)(self.handle, &raw mut status) };
+        self.api.check(asked)?;
         self.api.check(status)?;
         Ok(self.stream.is_idle()?)
     }

@@ -6,7 +6,48 @@ use itertools::iproduct;
 
 use crate::runs::{distance, options, run, run_with};
 
-const CNN: &str = "input 2x9x8; conv 3x3 pad 1, 3 channels; relu; maxpool 2; \
+/// Ranks, and the flags that lay them out.
+pub(crate) const LAYOUTS: &[(usize, &str)] = &[
+    (1, "--microbatches 5"),
+    (3, "--no-overlap --algo ring --segment 64"),
+    (3, "--bucket 0 --microbatches 2"),
+    (5, "--algo ps --servers 2"),
+    (2, "--algo ps --servers 1"),
+    (3, "--strategy sfb"),
+    (5, "--strategy sfb --microbatches 3 --algo ring"),
+    (2, "--strategy horizontal"),
+    (5, "--strategy horizontal --microbatches 3"),
+    (3, "--strategy horizontal --microbatches 1"),
+    (3, "--strategy horizontal --schedule gpipe --microbatches 7"),
+    (
+        4,
+        "--strategy horizontal --cuts 2 --replicas 3/1 --microbatches 5",
+    ),
+    (
+        7,
+        "--strategy horizontal --replicas 2/3/2 --microbatches 4 --sfb on",
+    ),
+    (5, "--strategy horizontal --stages 2"),
+    (
+        6,
+        "--strategy hove --groups 2 --microbatches 5 --algo halton",
+    ),
+    (
+        6,
+        "--strategy hove --groups 3 --schedule gpipe --no-overlap",
+    ),
+    (
+        6,
+        "--strategy hove --groups 2 --replicas 1/2 --sfb auto --microbatches 2",
+    ),
+    (5, "--strategy hove --groups 2 --algo ps --servers 1"),
+    (
+        2,
+        "--strategy hove --groups 2 --schedule pipedream --microbatches 2",
+    ),
+];
+
+pub(crate) const CNN: &str = "input 2x9x8; conv 3x3 pad 1, 3 channels; relu; maxpool 2; \
                    conv 3x3 pad 1, 4 channels; sigmoid; maxpool 2; dense 9; relu; dense 5";
 
 #[test]
@@ -25,46 +66,7 @@ fn vertical_matches_one_rank_with_every_algorithm() {
 #[test]
 fn every_layout_matches_one_rank() {
     let single = run(1, "");
-    let layouts = [
-        (1, "--microbatches 5"),
-        (3, "--no-overlap --algo ring --segment 64"),
-        (3, "--bucket 0 --microbatches 2"),
-        (5, "--algo ps --servers 2"),
-        (2, "--algo ps --servers 1"),
-        (3, "--strategy sfb"),
-        (5, "--strategy sfb --microbatches 3 --algo ring"),
-        (2, "--strategy horizontal"),
-        (5, "--strategy horizontal --microbatches 3"),
-        (3, "--strategy horizontal --microbatches 1"),
-        (3, "--strategy horizontal --schedule gpipe --microbatches 7"),
-        (
-            4,
-            "--strategy horizontal --cuts 2 --replicas 3/1 --microbatches 5",
-        ),
-        (
-            7,
-            "--strategy horizontal --replicas 2/3/2 --microbatches 4 --sfb on",
-        ),
-        (5, "--strategy horizontal --stages 2"),
-        (
-            6,
-            "--strategy hove --groups 2 --microbatches 5 --algo halton",
-        ),
-        (
-            6,
-            "--strategy hove --groups 3 --schedule gpipe --no-overlap",
-        ),
-        (
-            6,
-            "--strategy hove --groups 2 --replicas 1/2 --sfb auto --microbatches 2",
-        ),
-        (5, "--strategy hove --groups 2 --algo ps --servers 1"),
-        (
-            2,
-            "--strategy hove --groups 2 --schedule pipedream --microbatches 2",
-        ),
-    ];
-    for (ranks, flags) in layouts {
+    for &(ranks, flags) in LAYOUTS {
         run(ranks, flags).assert_matches(&single, &format!("{ranks} ranks {flags}"));
     }
 }

@@ -1,6 +1,7 @@
 //! Tests of the crate through its public interface.
 
 mod batches;
+mod cuda;
 mod equivalence;
 mod measurements;
 mod models;

@@ -2,7 +2,7 @@
 
 use clap::Parser;
 use dmlbench_collectives::run_threads;
-use dmlbench_kernels::{DeviceOptions, open};
+use dmlbench_kernels::{DeviceKind, DeviceOptions, open};
 use dmlbench_strategies::{Options, Outcome, train, weights};
 
 pub(crate) struct Run {
@@ -27,16 +27,22 @@ pub(crate) fn run(ranks: usize, flags: &str) -> Run {
     run_with(ranks, options(flags))
 }
 
-pub(crate) fn run_with(ranks: usize, mut options: Options) -> Run {
+pub(crate) fn run_with(ranks: usize, options: Options) -> Run {
+    run_on(DeviceKind::Cpu, ranks, options)
+}
+
+pub(crate) fn run_on(kind: DeviceKind, ranks: usize, mut options: Options) -> Run {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("trained.safetensors");
     options.save = Some(path.clone());
     let outcomes = run_threads(ranks, |comm| {
-        Ok(train(
-            &options,
-            comm,
-            &mut *open(&DeviceOptions::default())?,
-        )?)
+        let device = DeviceOptions {
+            kind,
+            precision: options.precision,
+            local_rank: comm.local_rank(),
+            ..DeviceOptions::default()
+        };
+        Ok(train(&options, comm, &mut *open(&device)?)?)
     });
     let outcomes =
         outcomes.unwrap_or_else(|error| panic!("{error}, on {ranks} ranks with {options:?}"));

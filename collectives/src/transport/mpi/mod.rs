@@ -5,8 +5,8 @@
 
 #![allow(unsafe_code)]
 
-mod forced;
 mod cuda_aware;
+mod forced;
 mod library;
 mod transport;
 

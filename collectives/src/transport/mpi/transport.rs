@@ -8,8 +8,8 @@ use mpi::ffi;
 use slab::Slab;
 
 use super::call;
-use super::forced::with_forced;
 use super::cuda_aware::is_cuda_aware;
+use super::forced::with_forced;
 use super::library::Library;
 use crate::error::require;
 use crate::gpu::{PinnedPool, StandIn};

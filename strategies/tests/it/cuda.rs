@@ -1,0 +1,94 @@
+//! Training on a GPU, with threads as ranks, against the CPU. `ci/gpu-check.sh` runs these.
+
+use dmlbench_kernels::DeviceKind::{Cpu, Cuda};
+use dmlbench_strategies::Options;
+
+use crate::equivalence::{CNN, LAYOUTS};
+use crate::runs::{distance, options, run, run_on};
+
+/// Enough for every graph to be recorded and then replayed.
+const STEPS: &str = "--steps 9";
+
+#[track_caller]
+fn assert_same_on_both(ranks: usize, options: &Options) {
+    let [on_cpu, on_gpu] = [Cpu, Cuda].map(|kind| run_on(kind, ranks, options.clone()));
+    on_gpu.assert_matches(&on_cpu, &format!("{ranks} ranks with {options:?}"));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn vertical_matches_the_cpu_on_one_rank_and_on_four() {
+    let flags = format!("{STEPS} --weight-decay 0.01 --eval-every 4");
+    let single = run(1, &flags);
+    for (ranks, algo) in [
+        (1, "auto"),
+        (4, "ring"),
+        (4, "tree"),
+        (4, "halton"),
+        (4, "ps"),
+        (4, "shm"),
+    ] {
+        let flags = format!("{flags} --algo {algo}");
+        run_on(Cuda, ranks, options(&flags))
+            .assert_matches(&single, &format!("{ranks} ranks {flags}"));
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn every_layout_matches_one_rank_on_the_cpu() {
+    let single = run(1, STEPS);
+    for &(ranks, flags) in LAYOUTS {
+        let on_gpu = run_on(Cuda, ranks, options(&format!("{STEPS} {flags}")));
+        on_gpu.assert_matches(&single, &format!("{ranks} ranks {flags}"));
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn inexact_schedules_and_migration_match_the_cpu() {
+    for (ranks, flags) in [
+        (3, "--strategy horizontal --schedule pipedream --cuts 1/3"),
+        (4, "--strategy hove --groups 2 --cuts 2 --sync-every 2"),
+        (
+            2,
+            "--strategy horizontal --cuts 4 --tune-every 2 --straggler 50 --straggler-rank 0",
+        ),
+    ] {
+        assert_same_on_both(ranks, &options(&format!("{STEPS} {flags}")));
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU and cuDNN"]
+fn a_cnn_matches_the_cpu() {
+    for (ranks, flags) in [
+        (1, ""),
+        (4, "--strategy hove --groups 2 --cuts 2 --microbatches 2"),
+    ] {
+        let mut options = options(&format!("--batch 36 {flags}"));
+        options.model = CNN.parse().unwrap();
+        assert_same_on_both(ranks, &options);
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn lower_precisions_follow_fp32() {
+    let exact = run(1, STEPS).weights;
+    let travelled = distance(&exact, &run(1, "--lr 0").weights);
+    for (ranks, layout) in [
+        (1, ""),
+        (3, "--strategy sfb"),
+        (4, "--strategy hove --groups 2"),
+    ] {
+        for precision in ["tf32", "bf16"] {
+            let flags = format!("{STEPS} {layout} --precision {precision}");
+            let apart = distance(&run_on(Cuda, ranks, options(&flags)).weights, &exact);
+            assert!(
+                apart < 0.1 * travelled,
+                "{flags}: {apart} apart after moving {travelled}"
+            );
+        }
+    }
+}
