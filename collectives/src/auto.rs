@@ -1,9 +1,12 @@
 //! How `auto` picks an algorithm, and every algorithm its segment size.
 
+use std::collections::HashSet;
+
 use dmlbench_kernels::Place;
 use serde::{Deserialize, Serialize};
 
-use crate::{Algorithm, Collective, Operation};
+use crate::error::require;
+use crate::{Algorithm, Collective, Error, Operation, Result};
 
 /// Under the eager limit of TCP in Open MPI (64 KiB), so no segment waits for a handshake.
 const NETWORK_SEGMENT: usize = 32 << 10;
@@ -71,6 +74,40 @@ impl Rule {
 }
 
 impl Tuning {
+    /// Refuses a table without rules, with a rule that cannot run, or with two for one range.
+    pub fn check(&self) -> Result<()> {
+        require!(!self.rules.is_empty(), "there is no [[rule]]");
+        let mut seen = HashSet::new();
+        for (number, rule) in (1..).zip(&self.rules) {
+            let Rule {
+                operation,
+                ranks,
+                nodes,
+                from_bytes,
+                algo,
+                between,
+                ..
+            } = *rule;
+            let collective = Collective::new(operation, algo).between(between.unwrap_or_default());
+            collective
+                .check(ranks)
+                .map_err(|error| Error::Invalid(format!("rule {number}: {error}")))?;
+            require!(
+                (1..=ranks).contains(&nodes),
+                "rule {number}: {ranks} ranks cannot be on {nodes} nodes"
+            );
+            require!(
+                nodes == 1 || algo != Algorithm::SHM,
+                "rule {number}: `shm` needs one node"
+            );
+            require!(
+                seen.insert((operation, ranks, nodes, from_bytes)),
+                "rule {number} covers the same sizes as an earlier one"
+            );
+        }
+        Ok(())
+    }
+
     /// `collective` with a real algorithm and a segment size.
     pub(crate) fn resolve(
         &self,

@@ -1,6 +1,7 @@
 //! The commands: one module and one line each.
 
 mod collect;
+mod collective;
 mod completions;
 mod doctor;
 mod init;
@@ -12,6 +13,7 @@ mod run;
 mod status;
 mod submit;
 mod train;
+mod tune;
 
 use anyhow::Result;
 use clap::ArgMatches;
@@ -22,7 +24,9 @@ use crate::exit::Exit;
 /// In the order of `--help`.
 const COMMANDS: &[Entry] = &[
     entry::<run::Run>("run"),
+    entry::<collective::Collective>("collective"),
     entry::<train::Train>("train"),
+    entry::<tune::Tune>("tune"),
     entry::<resume::Resume>("resume"),
     entry::<rerun::Rerun>("rerun"),
     entry::<submit::Submit>("submit"),

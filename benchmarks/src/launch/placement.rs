@@ -23,6 +23,7 @@ pub(super) fn usable_cores() -> usize {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Seat {
     host: String,
+    process: u32,
     /// Tells machines apart where namespaces or containers give one machine several names.
     machine: String,
     model: Option<String>,
@@ -50,6 +51,7 @@ impl Seat {
             .collect_vec();
         Ok(Self {
             host: provenance::host(),
+            process: std::process::id(),
             machine: system_fact("/proc/sys/kernel/random/boot_id")
                 .unwrap_or_else(provenance::host),
             model: provenance::cpu_model(),
@@ -121,6 +123,11 @@ impl Placement {
             ("hosts".to_owned(), hosts.keys().join(",")),
             ("binding".to_owned(), bindings.unique().join(" | ")),
         ]);
+        let mut processes = self
+            .seats
+            .iter()
+            .map(|seat| format!("{}:{}", seat.host, seat.process));
+        facts.insert("processes".to_owned(), processes.join(" "));
         let models = self.seats.iter().filter_map(|seat| seat.model.as_ref());
         let models = models.sorted().dedup().join(" + ");
         facts.extend((!models.is_empty()).then(|| (names::CPU.to_owned(), models)));
@@ -132,6 +139,7 @@ impl Placement {
 fn oversubscription_is_judged_per_machine_and_per_binding() {
     let seat = |machine: &str, cpus: &[usize], quota| Seat {
         host: machine.to_owned(),
+        process: 1,
         machine: machine.to_owned(),
         model: None,
         cpus: cpus.to_vec(),

@@ -168,12 +168,17 @@ impl Runner<'_> {
             record.evidence = Evidence::Simulated;
             return Ok(vec![Share::new(record, None)]);
         }
-        let linked = world
-            .link
-            .map(|link| self.comm.with_link(link))
-            .transpose()?;
+        let mut comm = self.comm.clone();
+        if let Some(link) = world.link {
+            comm = comm.with_link(link)?;
+        }
+        if let Some(tuning) = world.read_tuning()? {
+            comm.agree("the tuning table", &format!("{tuning:?}"))?;
+            comm = comm.with_tuning(tuning);
+        }
         let mut rank = Rank {
-            comm: linked.as_ref().unwrap_or(self.comm),
+            comm: &comm,
+            unthrottled: self.comm,
             world,
             block: self.job.block,
             local_rank: self.local_rank,

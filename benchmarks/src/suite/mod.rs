@@ -1,6 +1,5 @@
 //! Suites: what to measure, as a TOML file or a command line says it.
 
-#[allow(dead_code)]
 mod flags;
 mod parse;
 mod plan;
@@ -16,7 +15,6 @@ use dmlbench_reports::{Case, ContrastKind, Value};
 use encoding_rs_io::DecodeReaderBytes;
 use indexmap::IndexMap;
 
-#[allow(unused_imports)]
 pub(crate) use flags::Flags;
 pub(crate) use plan::Plan;
 pub(crate) use settings::Settings;
@@ -93,18 +91,7 @@ impl From<Scaling> for ContrastKind {
 impl Suite {
     /// Reads a suite file. Its relative paths start from its own folder.
     pub(crate) fn read(path: &Path, harness: &Harness) -> Result<Self> {
-        let mut text = String::new();
-        std::fs::File::open(path)
-            .and_then(|file| {
-                DecodeReaderBytes::new(file.take(LARGEST_FILE + 1)).read_to_string(&mut text)
-            })
-            .with_context(|| format!("cannot read the suite {}", path.display()))?;
-        ensure!(
-            text.len() as u64 <= LARGEST_FILE,
-            "{} is past the limit of {} MiB for a suite",
-            path.display(),
-            LARGEST_FILE >> 20
-        );
+        let text = read_text(path, "suite")?;
         let mut suite = Self::parse(&text, &path.display().to_string(), harness)?;
         suite.folder = path.parent().unwrap_or(path).to_owned();
         Ok(suite)
@@ -160,4 +147,21 @@ impl Suite {
         keys.locate(&mut case, &self.folder);
         case
     }
+}
+
+/// The text of a small file that a user wrote. Messages call it a `what`.
+pub(crate) fn read_text(path: &Path, what: &str) -> Result<String> {
+    let mut text = String::new();
+    std::fs::File::open(path)
+        .and_then(|file| {
+            DecodeReaderBytes::new(file.take(LARGEST_FILE + 1)).read_to_string(&mut text)
+        })
+        .with_context(|| format!("cannot read the {what} {}", path.display()))?;
+    ensure!(
+        text.len() as u64 <= LARGEST_FILE,
+        "{} is past the limit of {} MiB for a {what}",
+        path.display(),
+        LARGEST_FILE >> 20
+    );
+    Ok(text)
 }

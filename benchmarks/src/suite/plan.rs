@@ -26,7 +26,9 @@ impl Plan {
         for case in &plan.cases {
             let (workload, keys) = harness.workload_of(case)?;
             let full = keys.complete(&suite.spell_out(case, keys));
-            let checked = workload.check(&full);
+            let checked = World::of(&full)?
+                .read_tuning()
+                .and_then(|_| workload.check(&full));
             checked.with_context(|| format!("cannot run {}", output::case(case)))?;
         }
         Ok(plan)

@@ -12,6 +12,8 @@ use super::World;
 pub struct Rank<'a> {
     /// Reaches the other ranks, through the case's emulated link if it has one.
     pub comm: &'a Communicator,
+    /// The same ranks without that link, to line them up before a measurement.
+    pub(crate) unthrottled: &'a Communicator,
     /// The case's world.
     pub world: World,
     /// The launch's number. Noise that should differ between launches can be seeded with it.

@@ -1,8 +1,10 @@
 //! The keys that every workload has: the ranks, and what they run on.
 
-use anyhow::{Result, ensure};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
-use dmlbench_collectives::Link;
+use dmlbench_collectives::{Link, Tuning};
 use dmlbench_kernels::DeviceKind;
 use dmlbench_reports::Case;
 use serde::{Deserialize, Serialize};
@@ -59,6 +61,9 @@ pub struct World {
     /// Throttle each rank's link and add latency, as in 1Gbit,50us; repeat the flag to sweep
     #[arg(long, value_name = "RATE[,LATENCY]")]
     pub link: Option<Link>,
+    /// A table from `dmlbench tune`, which the algorithm `auto` then follows
+    #[arg(long, value_name = "F.toml")]
+    pub tuning: Option<PathBuf>,
 }
 
 fn count(most: u64) -> RangedU64ValueParser<usize> {
@@ -89,6 +94,21 @@ impl World {
             world.ranks
         );
         Ok(world)
+    }
+
+    pub(crate) fn read_tuning(&self) -> Result<Option<Tuning>> {
+        let Some(path) = &self.tuning else {
+            return Ok(None);
+        };
+        let text = crate::suite::read_text(path, "tuning table")?;
+        let parse = || -> Result<Tuning> {
+            let tuning: Tuning = toml::from_str(&text)?;
+            tuning.check()?;
+            Ok(tuning)
+        };
+        parse()
+            .map(Some)
+            .with_context(|| format!("in the tuning table {}", path.display()))
     }
 
     pub(crate) fn shape(&self) -> Shape {

@@ -1,5 +1,6 @@
 //! The built-in workloads: one module and one line each.
 
+pub(crate) mod collective;
 mod probe;
 pub(crate) mod train;
 
@@ -8,6 +9,7 @@ use crate::Workload;
 pub(crate) fn built_in() -> Vec<Box<dyn Workload>> {
     vec![
         // In the order in which `dmlbench keys` lists them.
+        Box::new(collective::Collective),
         Box::new(train::Train),
         Box::new(probe::Probe),
     ]

@@ -1,5 +1,6 @@
 //! Tests of the `dmlbench` binary, as a user runs it.
 
+mod collective;
 mod durability;
 mod failures;
 mod interface;

@@ -1,0 +1,117 @@
+//! One collective call on one buffer, timed and verified.
+
+mod measure;
+mod options;
+mod pattern;
+
+use anyhow::{Result, ensure};
+use dmlbench_collectives::{Algorithm, Operation};
+use dmlbench_kernels::DeviceKind;
+use dmlbench_reports::{Case, Record, names};
+
+pub(crate) use self::measure::NODES;
+use self::options::Memory;
+pub(crate) use self::options::{Options, nccl_name, operation};
+use crate::{Keys, Rank, Transport, Workload, World, options};
+
+/// The largest buffer.
+pub(crate) const MOST_BYTES: usize = 64 << 30;
+
+#[derive(Default)]
+pub(crate) struct Collective;
+
+impl Workload for Collective {
+    fn name(&self) -> &str {
+        "collective"
+    }
+
+    fn keys(&self) -> Keys {
+        Keys::of::<Options>()
+            .stated(&[names::OPERATION, "algo"])
+            .work(names::BYTES)
+    }
+
+    fn simplify(&self, case: &mut Case) {
+        let (Ok(options), Ok(world)) = (options::<Options>(case), World::of(case)) else {
+            return;
+        };
+        let Options {
+            collective: operation,
+            algo,
+            ..
+        } = options;
+        let forced = algo == Algorithm::MPI && options.mpi_algorithm != "default";
+        let segmented =
+            algo.is_plan() || [Algorithm::AUTO, Algorithm::HIERARCHICAL].contains(&algo);
+        let matters = [
+            ("op", operation.reduces()),
+            ("root", operation.has_root()),
+            ("segment", segmented && operation != Operation::Bandwidth),
+            ("servers", algo == Algorithm::PS),
+            ("between", algo == Algorithm::HIERARCHICAL),
+            (
+                "memory",
+                algo.uses_windows() && operation == Operation::Allreduce,
+            ),
+            ("mpi-algorithm", forced),
+            ("mpi-segment", forced),
+        ];
+        for (key, _) in matters.into_iter().filter(|(_, matters)| !matters) {
+            case.remove(key);
+        }
+        let elements = options.count(world.ranks) * options.blocks(world.ranks);
+        case.set(names::BYTES, elements * options.dtype().size());
+    }
+
+    fn check(&self, case: &Case) -> Result<()> {
+        let (options, world) = (options::<Options>(case)?, World::of(case)?);
+        let Options {
+            collective: operation,
+            algo,
+            bytes,
+            ..
+        } = options;
+        ensure!(
+            bytes <= MOST_BYTES,
+            "{bytes} bytes are past the limit of {} GiB",
+            MOST_BYTES >> 30
+        );
+        options.call().check(world.ranks)?;
+        ensure!(
+            world.ranks > 1 || ![Operation::Latency, Operation::Bandwidth].contains(&operation),
+            "{operation} needs two ranks"
+        );
+        if world.transport == Transport::Simulated {
+            options
+                .call()
+                .schedule(world.ranks, options.len(world.ranks), options.dtype())?;
+        }
+        if [algo, options.between].contains(&Algorithm::MPI) {
+            ensure!(
+                world.transport == Transport::Mpi,
+                "`mpi` needs --transport mpi"
+            );
+            ensure!(
+                world.link.is_none(),
+                "--link cannot throttle the MPI library's own calls"
+            );
+        }
+        if options.memory == Memory::Window
+            || [Algorithm::SHM, Algorithm::HIERARCHICAL].contains(&algo)
+        {
+            ensure!(
+                world.device == DeviceKind::Cpu,
+                "shared memory needs --device cpu"
+            );
+            ensure!(
+                world.link.is_none(),
+                "with --link each rank is a node, and shares no memory"
+            );
+        }
+        Ok(())
+    }
+
+    fn run(&self, case: &Case, rank: &mut Rank<'_>) -> Result<Record> {
+        measure::measure(&options(case)?, rank)
+    }
+}

@@ -1,0 +1,80 @@
+#!/usr/bin/env bash
+# Runs a command with a real, throttled TCP network between nodes that are network namespaces.
+#
+#   ci/network.sh [-n NODES] [-r RATE] COMMAND...
+#   ci/network.sh target/release/dmlbench collective allreduce --ranks 4 --bytes 16M --algo ring,mpi
+#
+# Each node has one link to a bridge, limited to RATE in each direction (default: 4 nodes, 1gbit).
+# DMLBENCH_LAUNCHER puts one rank on each node. It needs root, iproute2 and Open MPI. Everything
+# lives in namespaces of its own, so the machine's network is untouched and nothing is left behind.
+set -euo pipefail
+
+script=$(realpath "$0")
+subnet=10.77.0
+
+# Stands in for ssh: mpirun calls it with a node's address and a command line.
+if [ "${1:-}" = --agent ]; then
+    node="node${2##*.}"
+    shift 2
+    exec ip netns exec "$node" unshare --uts sh -c "hostname $node && { $*
+}"
+fi
+
+if [ "${1:-}" != --inside ]; then
+    if [ "$(id -u)" -ne 0 ] || ! command -v tc >/dev/null; then
+        echo "$0 needs root and the package iproute2." >&2
+        exit 2
+    fi
+    exec unshare --net --mount "$script" --inside "$@"
+fi
+shift
+
+nodes=4 rate=1gbit
+while getopts n:r: option; do
+    case $option in
+    n) nodes=$OPTARG ;;
+    r) rate=$OPTARG ;;
+    *) exit 2 ;;
+    esac
+done
+shift $((OPTIND - 1))
+if [ $# -eq 0 ] || ! [[ $nodes =~ ^[1-9][0-9]?$ ]]; then
+    echo "usage: $0 [-n NODES, from 1 to 99] [-r RATE] COMMAND..." >&2
+    exit 2
+fi
+
+# A private list of namespaces, which ends with this script.
+mkdir -p /run/netns
+mount -t tmpfs none /run/netns
+
+ip link set lo up
+ip link add switch type bridge
+ip address add "$subnet.254/24" dev switch
+ip link set switch up
+
+throttle=(root tbf rate "$rate" burst 256kb latency 50ms)
+hosts=
+for number in $(seq "$nodes"); do
+    node=node$number
+    ip netns add "$node"
+    ip link add "port$number" type veth peer name eth0 netns "$node"
+    ip link set "port$number" master switch up
+    ip -n "$node" address add "$subnet.$number/24" dev eth0
+    ip -n "$node" link set eth0 up
+    ip -n "$node" link set lo up
+    tc -n "$node" qdisc add dev eth0 "${throttle[@]}"
+    tc qdisc add dev "port$number" "${throttle[@]}"
+    hosts+=${hosts:+,}$subnet.$number
+done
+
+# Open MPI splits the agent at spaces and colons, so it gets a path that has none.
+ln -s "$script" /run/netns/.agent
+export OMPI_MCA_plm_rsh_agent="/run/netns/.agent --agent" OMPI_MCA_plm_rsh_no_tree_spawn=1
+export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,tcp
+export OMPI_MCA_btl_tcp_if_include=$subnet.0/24 OMPI_MCA_oob_tcp_if_include=$subnet.0/24
+export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+if [ "$nodes" -gt "$(nproc)" ]; then
+    export OMPI_MCA_mpi_yield_when_idle=1
+fi
+export DMLBENCH_LAUNCHER="mpirun --host $hosts --bind-to none"
+"$@"
