@@ -3,6 +3,7 @@
 //! [`Results`] holds raw samples and knows nothing of workloads. [`Summary`] derives estimates,
 //! speedups and warnings from it, and everything else is built on those two.
 
+mod claim;
 mod error;
 mod export;
 mod gate;
@@ -16,6 +17,7 @@ mod table;
 mod timeline;
 pub mod units;
 
+pub use claim::{Check, Claim, Criterion, Figure, Finding, Verdict};
 pub use error::Error;
 pub use export::{Format, export};
 pub use gate::{Change, Comparison, Decision, Gate, Verdict, compare};

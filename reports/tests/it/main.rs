@@ -1,5 +1,6 @@
 //! The crate as its users see it.
 
+mod claims;
 mod coverage;
 mod export;
 mod gate;
