@@ -27,6 +27,7 @@ pub mod plan;
 mod region;
 mod runtime;
 mod shared;
+pub mod simulation;
 mod transport;
 
 pub use algorithms::Algorithm;

@@ -9,6 +9,7 @@ mod messages;
 #[cfg(feature = "mpi")]
 mod mpi;
 mod plans;
+mod simulation;
 mod values;
 
 /// What a rank's closure returns.
