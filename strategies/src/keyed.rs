@@ -11,6 +11,7 @@ pub(crate) enum Purpose {
     Sample,
     Class,
     Straggler,
+    Jitter,
 }
 
 /// The root of all draws for one seed and purpose.

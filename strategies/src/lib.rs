@@ -27,6 +27,7 @@ pub mod model;
 mod options;
 mod outcome;
 pub mod plan;
+pub mod simulation;
 mod sync;
 pub mod weights;
 

@@ -9,7 +9,7 @@ use std::rc::Rc;
 
 use dmlbench_kernels::{Device, Mark};
 
-use crate::{Bar, Result};
+use crate::{Bar, Result, StepSeconds};
 
 /// How many marks may be unread before the oldest is waited for.
 const BACKLOG: usize = 256;
@@ -59,13 +59,17 @@ impl From<Activity> for Interval {
 
 /// The seconds of one step.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct StepTime {
+pub(crate) struct StepTime {
     by_activity: [f64; <Activity as strum::EnumCount>::COUNT],
     pub(super) products: f64,
 }
 
 impl StepTime {
-    pub(super) fn of(&self, activities: &[Activity]) -> f64 {
+    pub(crate) fn add(&mut self, activity: Activity, seconds: f64) {
+        self.by_activity[activity as usize] += seconds;
+    }
+
+    pub(crate) fn of(&self, activities: &[Activity]) -> f64 {
         activities
             .iter()
             .map(|&a| self.by_activity[a as usize])
@@ -77,9 +81,23 @@ impl StepTime {
     }
 
     /// Time in kernels, as slow as this rank runs them.
-    pub(super) fn busy(&self) -> f64 {
+    pub(crate) fn busy(&self) -> f64 {
         use Activity::{Backward, Compute, Delay, Forward, Update};
         self.of(&[Forward, Backward, Update, Compute, Delay])
+    }
+
+    /// `least` is the shortest that any replica was blocked on synchronisation.
+    pub(crate) fn split(&self, least: f64) -> StepSeconds {
+        StepSeconds {
+            total: self.total(),
+            compute: self.busy(),
+            communication: self.of(&[Activity::Transfer, Activity::Tuning]) + least,
+            waiting: self.of(&[Activity::Wait, Activity::Sync]) - least,
+            input: self.of(&[Activity::Input]),
+            products: self.products,
+            backward: self.of(&[Activity::Backward]),
+            delay: self.of(&[Activity::Delay]),
+        }
     }
 }
 

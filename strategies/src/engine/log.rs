@@ -192,16 +192,7 @@ fn split(comm: &Communicator, layout: &Layout, times: &[StepTime]) -> Result<Vec
         }
         None => least.fill(0.0),
     }
-    let step = |(time, least): (&StepTime, f64)| StepSeconds {
-        total: time.total(),
-        compute: time.busy(),
-        communication: time.of(&[Activity::Transfer, Activity::Tuning]) + least,
-        waiting: time.of(&[Activity::Wait, Activity::Sync]) - least,
-        input: time.of(&[Activity::Input]),
-        products: time.products,
-        backward: time.of(&[Activity::Backward]),
-        delay: time.of(&[Activity::Delay]),
-    };
+    let step = |(time, least): (&StepTime, f64)| time.split(least);
     Ok(times.iter().zip(least).map(step).collect())
 }
 
@@ -213,7 +204,7 @@ fn imbalance(comm: &Communicator, layout: &Layout, steps: &[StepSeconds]) -> Res
     Ok(most[0] * layout.workers() as f64 / all[0])
 }
 
-fn straggler_loss(stragglers: &Stragglers, elapsed: &[f64]) -> Option<f64> {
+pub(crate) fn straggler_loss(stragglers: &Stragglers, elapsed: &[f64]) -> Option<f64> {
     let (mut seconds, mut steps) = ([0.0; 2], [0.0; 2]);
     let mut before = 0.0;
     for (step, &now) in elapsed.iter().enumerate() {

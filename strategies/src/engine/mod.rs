@@ -18,8 +18,9 @@ mod snapshot;
 mod trainer;
 mod transfers;
 
-pub(crate) use clock::{Activity, Clock};
+pub(crate) use clock::{Activity, Clock, StepTime};
 use executor::Executor;
+pub(crate) use log::straggler_loss;
 pub(crate) use network::Network;
 pub(crate) use rank::Rank;
 pub use trainer::train;

@@ -43,7 +43,7 @@ impl Plan {
         Footprint::of(&self.layout, self.schedule, model, rank).bytes(model, options) + factors
     }
 
-    fn within(
+    pub(crate) fn within(
         options: &Options,
         grid: &Grid,
         costs: &Costs,

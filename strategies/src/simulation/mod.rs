@@ -1,0 +1,29 @@
+//! Prices training on a [`Cluster`] in virtual time, with no model memory.
+//!
+//! Each rank goes through the same [`Program`](crate::plan::Program) that the engine runs, and
+//! its collectives are the same plans. [`search`] ranks the ways to train a model by that price.
+//!
+//! ```
+//! use clap::Parser;
+//! use dmlbench_collectives::simulation::{Topology, Wire};
+//! use dmlbench_strategies::Options;
+//! use dmlbench_strategies::simulation::{Cluster, simulate};
+//!
+//! let options = Options::parse_from("train --model vgg19 --algo ring --steps 1".split(' '));
+//! let gigabit = Cluster::new(Topology::flat(Wire::new(125e6, 50e-6)));
+//! let rank = simulate(&options, 4, &gigabit, 0)?.outcomes().next().unwrap();
+//! assert_eq!(rank.sync_bytes, Some(862_003_440.0));
+//! # Ok::<(), dmlbench_strategies::Error>(())
+//! ```
+
+mod cluster;
+pub mod graph_sgd;
+mod script;
+mod search;
+mod stretch;
+mod tally;
+mod training;
+
+pub use cluster::{Cluster, Compute, Demand, Kernel, Speed};
+pub use search::{Candidate, search};
+pub use training::{Simulated, check, simulate};

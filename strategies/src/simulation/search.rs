@@ -1,0 +1,289 @@
+//! Ranks the ways to train a model on a cluster by their simulated step.
+//!
+//! For each grid of groups and stages, the search settles the microbatches and the schedule, then
+//! the collective and the sufficient factors, then moves cuts while that helps. One group stands
+//! for all while it searches. The leaders are then simulated message by message, if that is quick.
+
+use dmlbench_collectives::Algorithm;
+use dmlbench_collectives::simulation::{Profiles, Simulation};
+use itertools::{Itertools, iproduct};
+
+use super::Cluster;
+use super::training::{Simulated, costs, prepare};
+use crate::plan::{Grid, Method, Plan, Schedule};
+use crate::{Options, PerStage, Result, Sfb, StepSeconds, Strategy};
+
+/// The step in the middle is steady: the first fills the reader, and the last meets no next one.
+const STEPS: usize = 3;
+/// How many of the best get their cuts refined and a full simulation.
+const LEADERS: usize = 8;
+/// The most messages in a step that a full simulation may follow.
+const MESSAGE_BUDGET: u64 = 300_000;
+/// Wider pipelines get one rank for each stage, since the partition's cost grows as width².
+const WIDEST_REPLICATED: usize = 16;
+/// Among more replicas a sharded server's P² messages never win.
+const MOST_SERVERS: usize = 256;
+const MOST_MICROBATCHES_PER_STAGE: usize = 8;
+/// A less simple option must be this much faster to be preferred.
+const MARGIN: f64 = 0.995;
+
+/// One way to train, and what the simulator expects of it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Candidate {
+    /// Options that fix every choice.
+    pub options: Options,
+    /// The ranks that it uses.
+    pub ranks: usize,
+    /// Its layout and buckets.
+    pub plan: Plan,
+    /// The seconds of a step.
+    pub seconds: f64,
+    /// That step on the rank that waits least for others, and so holds them up.
+    pub critical: StepSeconds,
+    /// The most bytes that a rank allocates.
+    pub memory: f64,
+    /// Whether every message was followed. If not, collectives were estimated from link loads.
+    pub in_full: bool,
+    messages: u64,
+}
+
+/// The best candidate of each grid on up to `nodes` nodes that fits in memory, fastest first.
+///
+/// It takes the model, the batch, the precision, the momentum and the memory from `base`, and
+/// tries only exact synchronous training. It fails if nothing fits.
+pub fn search(base: &Options, cluster: &Cluster, nodes: usize) -> Result<Vec<Candidate>> {
+    let mut base = base.clone();
+    (base.steps, base.strategy) = (STEPS, Strategy::Vertical);
+    let mut search = Search {
+        cluster,
+        profiles: Profiles::default(),
+    };
+    let per_node = cluster.topology.ranks_per_node;
+    let halving = std::iter::successors(Some(nodes), |&nodes| (nodes > 1).then_some(nodes / 2));
+    let sizes = halving.map(|nodes| nodes * per_node).chain([1]).dedup();
+
+    let mut found = Vec::new();
+    for ranks in sizes.collect_vec().into_iter().rev() {
+        for grid in grids(&base, ranks) {
+            let Some(shaped) = search.best(pipelinings(&grid, ranks), ranks) else {
+                continue;
+            };
+            for sfb in [Sfb::Off, Sfb::Auto] {
+                let best = search.best(synchronisations(&shaped, sfb), ranks);
+                found.extend(best.filter(|best| sfb == Sfb::Off || best.uses_factors()));
+            }
+        }
+    }
+    if found.is_empty() {
+        // The engine's refusal says what is short, and which layout would do.
+        prepare(&base, (nodes * per_node).min(base.batch), cluster)?;
+    }
+    found.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
+    for leader in found.iter_mut().take(LEADERS) {
+        search.move_cuts(leader);
+        if leader.messages <= MESSAGE_BUDGET {
+            *leader = search.price(
+                leader.options.clone(),
+                leader.ranks,
+                leader.plan.clone(),
+                true,
+            )?;
+        }
+    }
+    found.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
+    Ok(found)
+}
+
+impl Candidate {
+    /// Whether any layer broadcasts sufficient factors.
+    pub fn uses_factors(&self) -> bool {
+        self.plan
+            .buckets
+            .iter()
+            .any(|bucket| bucket.method == Method::Factors)
+    }
+
+    /// Whether any layer is held by several ranks, so that the collective matters.
+    pub fn synchronises(&self) -> bool {
+        self.plan
+            .buckets
+            .iter()
+            .any(|bucket| bucket.method != Method::Local)
+    }
+}
+
+/// Every division of `ranks` into groups and stages.
+fn grids(base: &Options, ranks: usize) -> Vec<Options> {
+    let layers = base.model.layers().len();
+    let widths =
+        (1..=ranks.min(layers.max(WIDEST_REPLICATED))).filter(|&width| ranks.is_multiple_of(width));
+    let shapes = widths.flat_map(|width| {
+        let replicated = width == ranks && width <= WIDEST_REPLICATED;
+        let fewest = if replicated { width.min(2) } else { width };
+        (fewest..=width.min(layers)).map(move |stages| (ranks / width, stages))
+    });
+    let grid = |(groups, stages)| {
+        let mut options = base.clone();
+        (options.strategy, options.groups, options.stages) = match (groups, stages) {
+            (_, 1) => (Strategy::Vertical, None, None),
+            (1, _) => (Strategy::Horizontal, None, Some(stages)),
+            _ => (Strategy::Hove, Some(groups), Some(stages)),
+        };
+        options
+    };
+    shapes.map(grid).collect()
+}
+
+/// The microbatches and schedules to try. Together they set the model instances on a rank.
+fn pipelinings(grid: &Options, ranks: usize) -> Vec<Options> {
+    let stages = grid.stages.unwrap_or(1);
+    let groups = if stages == 1 {
+        ranks
+    } else {
+        grid.groups.unwrap_or(1)
+    };
+    // A small memory can need every sample in a microbatch of its own.
+    let (rows, usual) = (grid.batch / groups, MOST_MICROBATCHES_PER_STAGE * stages);
+    let doubling = std::iter::successors(Some(1), |count| Some(count * 2));
+    let counts = doubling.take_while(|&count| count <= rows.min(usual.max(64)));
+    let schedules = &[Schedule::OneForwardOneBackward, Schedule::GPipe][..stages.min(2)];
+    let option = |(microbatches, &schedule)| {
+        let mut options = grid.clone();
+        (options.microbatches, options.schedule) = (Some(microbatches), schedule);
+        options
+    };
+    iproduct!(counts, schedules).map(option).collect()
+}
+
+fn synchronisations(shaped: &Candidate, sfb: Sfb) -> Vec<Options> {
+    let replicas = shaped
+        .plan
+        .buckets
+        .iter()
+        .map(|bucket| bucket.members.len())
+        .max();
+    let mut names = vec!["auto"];
+    if shaped.synchronises() {
+        names.extend(["ring", "halving-doubling", "double-tree", "hierarchical"]);
+        names.extend((replicas <= Some(MOST_SERVERS)).then_some("ps"));
+    }
+    let option = |algo| {
+        let mut options = shaped.options.clone();
+        (options.algo, options.sfb) = (algo, Some(sfb));
+        options
+    };
+    Algorithm::all()
+        .filter(|algo| names.contains(&algo.name()))
+        .map(option)
+        .collect()
+}
+
+struct Search<'a> {
+    cluster: &'a Cluster,
+    profiles: Profiles,
+}
+
+impl Search<'_> {
+    /// Options that the engine would refuse, or that do not fit, are left out.
+    fn best(&mut self, options: Vec<Options>, ranks: usize) -> Option<Candidate> {
+        let priced = options.into_iter().filter_map(|options| {
+            let grid = Grid::new(&options, ranks).ok()?;
+            let memory = options.memory.or(self.cluster.memory);
+            let plan = Plan::within(
+                &options,
+                &grid,
+                &costs(&options, &grid, self.cluster),
+                memory,
+            )?;
+            self.price(options, ranks, plan, false).ok()
+        });
+        priced.reduce(|best, next| {
+            if next.seconds < MARGIN * best.seconds {
+                next
+            } else {
+                best
+            }
+        })
+    }
+
+    /// The partition minimises the slowest stage, which leaves out the bubble and the overlap.
+    fn move_cuts(&mut self, candidate: &mut Candidate) {
+        let count = candidate
+            .options
+            .cuts
+            .as_ref()
+            .map_or(0, |cuts| cuts.0.len());
+        for (index, shift) in iproduct!(0..count, [-1, 1]) {
+            loop {
+                let mut moved = candidate.options.clone();
+                moved.cuts.iter_mut().for_each(|cuts| {
+                    cuts.0[index] = cuts.0[index].saturating_add_signed(shift).max(1)
+                });
+                match self.best(vec![moved], candidate.ranks) {
+                    Some(better) if better.seconds < MARGIN * candidate.seconds => {
+                        *candidate = better
+                    }
+                    _ => break,
+                }
+            }
+        }
+    }
+
+    fn price(
+        &mut self,
+        mut options: Options,
+        ranks: usize,
+        plan: Plan,
+        in_full: bool,
+    ) -> Result<Candidate> {
+        let groups = plan.layout.groups.len();
+        let simulated = if in_full { ranks } else { ranks / groups };
+        let mut simulation = Simulation::new(&self.cluster.topology, ranks);
+        if !in_full {
+            simulation = simulation.folded(simulated, &mut self.profiles);
+        }
+        // Groups wait for the slowest, whose median is this quantile of one group's jitter.
+        let jitter = self
+            .cluster
+            .compute
+            .jitter
+            .iter()
+            .copied()
+            .sorted_by(f64::total_cmp)
+            .collect_vec();
+        let quantile = 0.5_f64.powf(1.0 / groups as f64) * jitter.len() as f64;
+        let factor = jitter.get(quantile as usize).copied().unwrap_or(1.0);
+
+        let mut run = Simulated::new(&options, plan.clone(), simulated);
+        run.stretch(self.cluster, &mut simulation, 0..STEPS, &|_, _| factor)?;
+        let steady = run
+            .steps()
+            .into_iter()
+            .map(|steps| steps[STEPS / 2])
+            .collect_vec();
+        let critical = steady.iter().min_by(|a, b| a.waiting.total_cmp(&b.waiting));
+
+        let stages = &plan.layout.groups[0].stages;
+        if stages.len() > 1 {
+            options.cuts = Some(PerStage(
+                stages[1..].iter().map(|stage| stage.layers.start).collect(),
+            ));
+            let replicas = stages.iter().map(|stage| stage.ranks.len()).collect_vec();
+            options.replicas = replicas
+                .iter()
+                .any(|&count| count > 1)
+                .then_some(PerStage(replicas));
+        }
+        Ok(Candidate {
+            seconds: steady.iter().map(|step| step.total).fold(0.0, f64::max),
+            critical: critical.copied().unwrap_or_default(),
+            memory: plan.most_memory(&options),
+            messages: simulation.estimated_messages(),
+            options,
+            ranks,
+            plan,
+            in_full,
+        })
+    }
+}
