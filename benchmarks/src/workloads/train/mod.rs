@@ -2,8 +2,8 @@
 
 mod metrics;
 
-use anyhow::Result;
-use dmlbench_kernels::DeviceKind;
+use anyhow::{Result, ensure};
+use dmlbench_kernels::{DeviceKind, Precision};
 use dmlbench_reports::{Case, Evidence, Record};
 use dmlbench_strategies::{Options, Strategy};
 
@@ -45,6 +45,11 @@ impl Workload for Train {
 
     fn check(&self, case: &Case) -> Result<()> {
         let (mut options, world) = (options::<Options>(case)?, World::of(case)?);
+        ensure!(
+            options.precision == Precision::Fp32 || world.device == DeviceKind::Cuda,
+            "--precision {} needs --device cuda",
+            options.precision
+        );
         // Where MPI will put the ranks is not known yet, so they are checked again when they run.
         let neighbours = match world.transport {
             Transport::Threads => world.ranks,
