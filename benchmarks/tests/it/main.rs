@@ -8,3 +8,4 @@ mod launching;
 mod sandbox;
 mod slurm;
 mod suites;
+mod training;

@@ -9,6 +9,9 @@ use crate::{Options, Result};
 
 /// How long a held-up rank sleeps between looks at its messages.
 const NAP: Duration = Duration::from_micros(50);
+/// Waits below this keep the core awake. The kernel after a sleep runs slower, and a straggler
+/// would multiply that too.
+const SHORT: Duration = Duration::from_millis(2);
 
 pub(super) struct Conditions {
     stragglers: Stragglers,
@@ -78,7 +81,11 @@ impl Conditions {
 fn idle_until(comm: &Communicator, deadline: Instant) -> Result<()> {
     while let Some(left) = deadline.checked_duration_since(Instant::now()) {
         comm.progress()?;
-        std::thread::sleep(left.min(NAP));
+        if left > SHORT {
+            std::thread::sleep(NAP);
+        } else {
+            std::thread::yield_now();
+        }
     }
     Ok(())
 }
