@@ -1,13 +1,12 @@
 //! `dmlbench init`.
 
-use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
 use super::Command;
 use crate::exit::Exit;
-use crate::{Harness, output, results};
+use crate::{Harness, output, results, suite};
 
 const STARTER: &str = include_str!("../../suites/starter.toml");
 
@@ -28,8 +27,7 @@ impl Command for Init {
     fn run(self, _: &Harness) -> Result<Exit> {
         results::check_free(&self.file, self.force)?;
         let path = self.file.display();
-        std::fs::File::create(&self.file)
-            .and_then(|mut file| file.write_all(STARTER.as_bytes()))
+        std::fs::write(&self.file, suite::for_this_build(STARTER))
             .with_context(|| format!("cannot write {path}"))?;
         output::note(format_args!("Wrote {path}; `dmlbench run {path}` runs it"));
         Ok(Exit::Success)

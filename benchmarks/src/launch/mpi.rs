@@ -27,5 +27,7 @@ pub(super) fn run(_: &mut dyn FnMut(&Communicator)) -> Result<()> {
 
 /// Ends this process at once, and all of its MPI world if it has one.
 pub(super) fn abort(status: u8) -> ! {
+    #[cfg(feature = "mpi")]
+    dmlbench_collectives::abort_mpi(status.into());
     signal_hook::low_level::exit(status.into())
 }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::io::{BufRead, BufReader, PipeReader, Write};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{Child, Command};
+use std::process::{Child, Command, ExitStatus};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::sync::{Arc, LazyLock};
@@ -109,7 +109,7 @@ pub(crate) fn supervise(
     let alarm = alarm?;
 
     let chatter = Vec::from(launch.chatter);
-    let unexplained = || format!("{program} ended with {status}{}", excerpt(&chatter));
+    let unexplained = || explain(&program, status, &chatter);
     let journal = Journal::read(&Journal::path(&job_file));
     let complete = journal
         .as_ref()
@@ -141,15 +141,26 @@ pub(crate) fn supervise(
     })
 }
 
-/// The last lines that say anything, indented.
-fn excerpt(chatter: &[String]) -> String {
+/// Why a launch ended without an alarm, on one line.
+fn explain(program: &str, status: ExitStatus, chatter: &[String]) -> String {
+    // A communicator that fails says so itself, and ends its world.
+    let own = chatter
+        .iter()
+        .find_map(|line| line.split_once("error: rank "));
+    if let Some((_, cause)) = own {
+        return format!("rank {cause}");
+    }
     let telling = chatter
         .iter()
         .filter(|line| line.contains(char::is_alphanumeric));
-    telling
+    match telling
         .tail(12)
-        .map(|line| format!("\n    {line}"))
-        .join("")
+        .flat_map(|line| line.split_whitespace())
+        .join(" ")
+    {
+        said if said.is_empty() => format!("{program} ended with {status}"),
+        said => format!("{program} ended with {status}, and said: {said}"),
+    }
 }
 
 fn lines_of(output: PipeReader) -> Receiver<String> {

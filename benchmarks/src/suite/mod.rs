@@ -88,6 +88,15 @@ impl From<Scaling> for ContrastKind {
     }
 }
 
+/// A built-in suite. Without MPI, the ring stands in for the library's algorithm.
+pub(crate) fn for_this_build(suite: &str) -> String {
+    if cfg!(feature = "mpi") {
+        suite.to_owned()
+    } else {
+        suite.replace(r#""mpi""#, r#""ring""#)
+    }
+}
+
 impl Suite {
     /// Reads a suite file. Its relative paths start from its own folder.
     pub(crate) fn read(path: &Path, harness: &Harness) -> Result<Self> {
@@ -100,7 +109,7 @@ impl Suite {
     pub(crate) fn read_or_quick(path: Option<&Path>, harness: &Harness) -> Result<Self> {
         match path {
             Some(path) => Self::read(path, harness),
-            None => Self::parse(QUICK, "the quick suite", harness),
+            None => Self::parse(&for_this_build(QUICK), "the quick suite", harness),
         }
     }
 
