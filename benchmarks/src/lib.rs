@@ -25,3 +25,4 @@ pub use dmlbench_reports as reports;
 pub use dmlbench_strategies as strategies;
 pub use harness::Harness;
 pub use workload::{Keys, Rank, Transport, Workload, World, options};
+pub use workloads::study::StudyWorkload;

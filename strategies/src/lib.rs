@@ -28,6 +28,7 @@ mod options;
 mod outcome;
 pub mod plan;
 pub mod simulation;
+pub mod studies;
 mod sync;
 pub mod weights;
 

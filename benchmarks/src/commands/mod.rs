@@ -5,12 +5,14 @@ mod collective;
 mod completions;
 mod doctor;
 mod init;
+mod kernels;
 mod keys;
 mod rank;
 mod rerun;
 mod resume;
 mod run;
 mod status;
+mod study;
 mod submit;
 mod train;
 mod tune;
@@ -28,6 +30,8 @@ const COMMANDS: &[Entry] = &[
     entry::<train::Train>("train"),
     entry::<tune::Tune>("tune"),
     entry::<resume::Resume>("resume"),
+    entry::<kernels::Kernels>("kernels"),
+    entry::<study::RunStudy>("study"),
     entry::<rerun::Rerun>("rerun"),
     entry::<submit::Submit>("submit"),
     entry::<status::Status>("status"),

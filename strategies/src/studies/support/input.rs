@@ -1,0 +1,220 @@
+//! A study's data: the user's file, or generated samples.
+
+use std::io::Read;
+use std::ops::Range;
+use std::path::PathBuf;
+
+use flate2::Compression;
+use flate2::bufread::{DeflateDecoder, DeflateEncoder};
+use rand::seq::SliceRandom;
+
+use super::{Sparse, count, from_letter, require_room};
+use crate::data::{Dataset, Request, Samples, Source};
+use crate::error::require;
+use crate::model::Model;
+use crate::{Error, Result, keyed};
+
+/// Of data without test samples, one row in this many is held out.
+const HELD_OUT: usize = 8;
+const CLASSES: usize = 10;
+
+#[derive(clap::Args)]
+#[command(about = None, long_about = None)]
+pub(crate) struct Input {
+    /// A CSV, LIBSVM or IDX file to use in place of generated data
+    #[arg(long)]
+    data: Option<PathBuf>,
+    /// Rows to generate, or the most to take from the file
+    #[arg(long, value_name = "N", value_parser = count(1 << 28))]
+    rows: Option<usize>,
+    /// Columns to generate
+    #[arg(long, value_name = "N", conflicts_with = "data", value_parser = count(1 << 28))]
+    columns: Option<usize>,
+}
+
+/// The size of generated data.
+#[derive(Clone, Copy)]
+pub(crate) struct Sizes {
+    pub(crate) rows: usize,
+    pub(crate) columns: usize,
+}
+
+/// Dense samples with their classes.
+#[derive(Clone, Default)]
+pub(crate) struct Table {
+    pub(crate) features: Vec<f32>,
+    pub(crate) labels: Vec<i32>,
+    pub(crate) columns: usize,
+    pub(crate) classes: usize,
+}
+
+impl Input {
+    /// The size of the data, after reading the file if there is one.
+    pub(crate) fn check(&self, default: Sizes) -> Result<Sizes> {
+        let Some(file) = self.file()? else {
+            return Ok(self.sizes(default));
+        };
+        Ok(Sizes {
+            rows: self.rows_of(file.train()),
+            columns: file.train().width(),
+        })
+    }
+
+    pub(crate) fn sizes(&self, default: Sizes) -> Sizes {
+        Sizes {
+            rows: self.rows.unwrap_or(default.rows),
+            columns: self.columns.unwrap_or(default.columns),
+        }
+    }
+
+    fn file(&self) -> Result<Option<Dataset>> {
+        Ok(self.data.as_deref().map(Dataset::read).transpose()?)
+    }
+
+    fn rows_of(&self, samples: &Samples) -> usize {
+        samples.len().min(self.rows.unwrap_or(usize::MAX))
+    }
+
+    fn file_or_generated(
+        &self,
+        default: Sizes,
+        source: fn(Option<usize>) -> Source,
+        seed: u64,
+    ) -> Result<Dataset> {
+        if let Some(file) = self.file()? {
+            return Ok(file);
+        }
+        let Sizes { rows, columns } = self.sizes(default);
+        let (source, model) = (source(Some(rows)), perceptron(&[columns, CLASSES])?);
+        let request = Request {
+            seed,
+            shuffle: false,
+            ..Request::new(&source, &model, 1)
+        };
+        Ok(request.load()?)
+    }
+
+    /// The rows to use, shuffled, since files are often sorted by class.
+    fn order(&self, samples: &Samples, seed: u64) -> Vec<usize> {
+        let mut order: Vec<usize> = (0..samples.len()).collect();
+        order.shuffle(&mut keyed::stream(seed, u64::MAX));
+        order.truncate(self.rows_of(samples));
+        order
+    }
+
+    /// Dense training and test samples.
+    pub(crate) fn tables(&self, default: Sizes, seed: u64) -> Result<[Table; 2]> {
+        let data = self.file_or_generated(default, |rows| Source::Generated { rows }, seed)?;
+        let (order, classes) = (self.order(data.train(), seed), data.classes().len());
+        let (train, test) = match data.test().filter(|test| !test.is_empty()) {
+            Some(test) => (
+                &order[..],
+                Table::of(test, &Vec::from_iter(0..test.len()), classes)?,
+            ),
+            None => {
+                require!(
+                    order.len() > 1,
+                    "the data needs a second row, to hold out for testing"
+                );
+                let (test, train) = order.split_at(order.len().div_ceil(HELD_OUT));
+                (train, Table::of(data.train(), test, classes)?)
+            }
+        };
+        Ok([Table::of(data.train(), train, classes)?, test])
+    }
+
+    /// Sparse training samples, their classes, and the number of classes.
+    pub(crate) fn documents(&self, default: Sizes, seed: u64) -> Result<(Sparse, Vec<i32>, usize)> {
+        let data =
+            self.file_or_generated(default, |rows| Source::GeneratedSparse { rows }, seed)?;
+        let (matrix, labels) = sparse(data.train(), self.order(data.train(), seed));
+        Ok((matrix, labels, data.classes().len()))
+    }
+
+    /// The file's rows in their own order and their classes, for a study that has its own generator.
+    pub(crate) fn matrix(&self) -> Result<Option<(Sparse, Vec<i32>)>> {
+        Ok(self
+            .file()?
+            .map(|file| sparse(file.train(), 0..self.rows_of(file.train()))))
+    }
+}
+
+fn sparse(samples: &Samples, rows: impl IntoIterator<Item = usize>) -> (Sparse, Vec<i32>) {
+    let (mut matrix, mut labels, mut entries) =
+        (Sparse::new(samples.width()), Vec::new(), Vec::new());
+    for row in rows {
+        samples.for_each_nonzero(row, |column, value| entries.push((column as u32, value)));
+        matrix.push(entries.drain(..));
+        labels.push(samples.labels()[row]);
+    }
+    (matrix, labels)
+}
+
+/// Dense layers of these widths, with ReLU between them.
+pub(super) fn perceptron(widths: &[usize]) -> Result<Model> {
+    let description = format!("mlp:{}", itertools::join(widths, "-"));
+    description
+        .parse()
+        .map_err(|error| Error::Invalid(format!("{error}")))
+}
+
+impl Table {
+    fn of(samples: &Samples, rows: &[usize], classes: usize) -> Result<Self> {
+        let columns = samples.width();
+        require_room("the dense samples", &[rows.len(), columns])?;
+        let (mut features, mut labels) = (vec![0.0; rows.len() * columns], vec![0; rows.len()]);
+        samples.gather(rows.iter().copied(), &mut features, &mut labels);
+        Ok(Self {
+            features,
+            labels,
+            columns,
+            classes,
+        })
+    }
+
+    pub(crate) fn rows(&self) -> usize {
+        self.labels.len()
+    }
+
+    pub(crate) fn features_of(&self, rows: Range<usize>) -> &[f32] {
+        &self.features[rows.start * self.columns..rows.end * self.columns]
+    }
+
+    pub(crate) fn select(&self, rows: impl IntoIterator<Item = usize>) -> Self {
+        let mut table = Self {
+            features: Vec::new(),
+            labels: Vec::new(),
+            ..*self
+        };
+        for row in rows {
+            table
+                .features
+                .extend_from_slice(self.features_of(row..row + 1));
+            table.labels.push(self.labels[row]);
+        }
+        table
+    }
+
+    /// The rows as bytes, compressed, as a careful site would ship them.
+    pub(crate) fn pack(&self) -> Vec<u8> {
+        let plain = bytemuck::cast_slice::<i32, u8>(&self.labels)
+            .chain(bytemuck::cast_slice(&self.features));
+        let mut packed = Vec::new();
+        let mut encoder = DeflateEncoder::new(plain, Compression::fast());
+        encoder
+            .read_to_end(&mut packed)
+            .expect("memory can be read");
+        packed
+    }
+
+    /// Appends rows that [`pack`](Self::pack) made.
+    pub(crate) fn unpack(&mut self, packed: &[u8]) -> Result<()> {
+        let mut plain = Vec::new();
+        let read = DeflateDecoder::new(packed).read_to_end(&mut plain);
+        read.map_err(|error| Error::Wrong(format!("shipped rows arrived damaged: {error}")))?;
+        let (labels, features) = plain.split_at(plain.len() / (1 + self.columns));
+        self.labels.extend(from_letter::<i32>(labels));
+        self.features.extend(from_letter::<f32>(features));
+        Ok(())
+    }
+}
