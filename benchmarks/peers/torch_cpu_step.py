@@ -96,7 +96,9 @@ def run_rank(rank: int, options: argparse.Namespace, folder: str) -> None:
         seconds = seconds_per_step(step, options.steps)
         if rank == 0:
             print(json.dumps({"setting": setting, "seconds": seconds}), flush=True)
-    dist.destroy_process_group()
+    # Tearing the process group down after DDP has used it can hang.
+    dist.barrier()
+    os._exit(0)
 
 
 def main() -> None:
