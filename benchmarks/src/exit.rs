@@ -8,7 +8,6 @@ pub(crate) enum Exit {
     Failure,
     BadInput,
     /// `compare` could not decide, or the runs are not comparable.
-    #[allow(dead_code)]
     Undecided,
     /// Stopped by this signal, and reported as a shell would.
     Interrupted(i32),

@@ -10,6 +10,8 @@ mod gate;
 mod import;
 mod merge;
 mod model;
+mod plot;
+mod report;
 mod stats;
 mod store;
 mod summary;
@@ -26,6 +28,7 @@ pub use model::{
     Better, Case, Combine, Contrast, ContrastKind, Evidence, Launch, Metric, Prediction,
     Provenance, Record, Results, Shape, Span, Status, Value, names,
 };
+pub use report::{Figure, Page, Report};
 pub use stats::Estimate;
 pub use store::{FORMAT_VERSION, Overwrite, write_atomically};
 pub use summary::{Outcome, Row, Summary, Warning};

@@ -57,6 +57,17 @@ pub fn quantity(value: f64, unit: &str) -> String {
     }
 }
 
+/// A round value with no trailing zeros, for an axis.
+pub(crate) fn tick(value: f64, unit: &str) -> String {
+    let (divisor, suffix) = scale(value, unit);
+    let rounded: f64 = format!("{:.3e}", value / divisor).parse().unwrap_or(value);
+    if (1e-4..1e6).contains(&rounded.abs()) {
+        format!("{rounded}{suffix}")
+    } else {
+        format!("{rounded:e}{suffix}")
+    }
+}
+
 /// An estimate with its interval in the same unit, such as `12.3 µs [11.9, 12.8]`.
 pub fn estimate(estimate: Estimate, unit: &str) -> String {
     let (divisor, suffix) = scale(estimate.value, unit);
@@ -89,7 +100,7 @@ fn with_interval(estimate: Estimate, suffix: &str) -> String {
 }
 
 /// A count with its noun, such as `1 launch` or `3 launches`.
-pub(crate) fn count(count: usize, noun: &str) -> String {
+pub fn count(count: usize, noun: &str) -> String {
     let ending = match count {
         1 => "",
         _ if noun.ends_with("ch") => "es",

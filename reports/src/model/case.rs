@@ -175,6 +175,13 @@ impl Case {
         Arc::make_mut(&mut self.keys).shift_remove(key)
     }
 
+    /// This case without some keys.
+    pub(crate) fn without(&self, keys: &[&str]) -> Self {
+        let mut case = self.clone();
+        keys.iter().for_each(|key| drop(case.remove(key)));
+        case
+    }
+
     /// The value of a key.
     pub fn get(&self, key: &str) -> Option<&Value> {
         self.keys.get(key)

@@ -45,6 +45,14 @@ impl Estimate {
         logarithms(&ratios).and(Self::of(&ratios))
     }
 
+    /// A figure that was set or computed, not estimated.
+    pub(crate) fn exact(value: f64) -> Self {
+        Self {
+            value,
+            interval: None,
+        }
+    }
+
     pub(crate) fn from_mean(mean: Mean) -> Self {
         Self {
             value: mean.center,

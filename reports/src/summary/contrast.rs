@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::row::Block;
 use super::{Row, Summary};
-use crate::stats::Mean;
+use crate::stats::{Mean, logarithms};
 use crate::{Better, Contrast, ContrastKind, Estimate, names};
 
 /// The speedup, and for a scaling study the efficiency, for each kind of evidence of the case.
@@ -97,5 +97,27 @@ impl Row {
     /// Both must be positive figures of a stored metric.
     pub fn speedup_over(&self, baseline: &Row) -> Option<Estimate> {
         Self::log_speedup(self, baseline).map(|(mean, _)| Estimate::from_logarithm(mean))
+    }
+
+    /// The geometric mean of several positive figures, such as an algorithm's times over a sweep.
+    /// It is taken within each block that has them all, since a launch's figures are correlated.
+    pub fn geometric_mean(rows: &[&Row]) -> Option<Row> {
+        let (first, rest) = rows.split_first()?;
+        let mut sums = by_block(first);
+        for blocks in rest.iter().map(|row| by_block(row)) {
+            sums.retain(|block, sum| blocks.get(block).map(|value| *sum += value).is_some());
+        }
+        let mean = |(block, sum): (Block, f64)| (block, (sum / rows.len() as f64).exp());
+        let values: Vec<(Block, f64)> = sums.into_iter().map(mean).collect();
+        let means: Vec<f64> = values.iter().map(|(_, value)| *value).collect();
+        Some(Row {
+            estimate: Estimate::of(&means)?,
+            logarithm: Some(Mean::of(&logarithms(&means)?)),
+            launches: values.len(),
+            evidence: rows.iter().map(|row| row.evidence).max()?,
+            oversubscribed: rows.iter().any(|row| row.oversubscribed),
+            values,
+            ..Row::clone(first)
+        })
     }
 }

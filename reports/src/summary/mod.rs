@@ -68,6 +68,17 @@ impl Summary {
         }
     }
 
+    /// Each case as the last of the summaries that has it shows it, the last summary's cases first.
+    pub(crate) fn newest<'a>(summaries: impl DoubleEndedIterator<Item = &'a Self>) -> Self {
+        let mut outcomes = IndexMap::new();
+        for (case, outcome) in summaries.rev().flat_map(|summary| &summary.outcomes) {
+            outcomes
+                .entry(case.clone())
+                .or_insert_with(|| outcome.clone());
+        }
+        Self { outcomes }
+    }
+
     /// Every case, in the order for display.
     pub fn outcomes(&self) -> impl Iterator<Item = &Outcome> {
         self.outcomes.values()

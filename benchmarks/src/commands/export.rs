@@ -1,0 +1,48 @@
+//! `dmlbench export`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use dmlbench_reports::{Format, export};
+use strum::VariantNames;
+
+use super::Command;
+use super::selection::Selection;
+use crate::exit::Exit;
+use crate::{Harness, output};
+
+#[derive(clap::Args)]
+pub(super) struct Export {
+    /// The results
+    #[arg(value_name = "F.h5")]
+    file: PathBuf,
+    /// What to write
+    #[arg(
+        long,
+        default_value = "json",
+        ignore_case = true,
+        value_parser = PossibleValuesParser::new(Format::VARIANTS).try_map(|name| name.parse::<Format>()),
+    )]
+    format: Format,
+    /// Keep only this metric [default: all; for gha, time]
+    #[arg(long, value_name = "NAME")]
+    metric: Option<String>,
+    #[command(flatten)]
+    selection: Selection,
+}
+
+impl Command for Export {
+    const ABOUT: &str = "Print results for another tool\n\n\
+        bmf is for Bencher, gha for github-action-benchmark, markdown for a pull request, and \
+        trace for Perfetto.";
+    const EXAMPLES: &str = "dmlbench export quick.h5 --format csv > quick.csv\n\
+        dmlbench export quick.h5 --format gha --metric speedup > speedups.json\n\
+        dmlbench export pipeline.h5 --format trace > step.json";
+
+    fn run(self, _: &Harness) -> Result<Exit> {
+        let results = self.selection.open(&self.file)?;
+        output::print(export(&results, self.format, self.metric.as_deref())?)?;
+        Ok(Exit::Success)
+    }
+}

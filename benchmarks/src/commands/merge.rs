@@ -1,0 +1,40 @@
+//! `dmlbench merge`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use dmlbench_reports::{Results, units};
+use itertools::Itertools;
+
+use super::Command;
+use crate::exit::Exit;
+use crate::{Harness, output, results};
+
+#[derive(clap::Args)]
+pub(super) struct Merge {
+    /// The results to join
+    #[arg(value_name = "F.h5", required = true)]
+    files: Vec<PathBuf>,
+    /// The file to write
+    #[arg(long, value_name = "ALL.h5")]
+    out: PathBuf,
+    /// Replace that file if it exists
+    #[arg(long)]
+    force: bool,
+}
+
+impl Command for Merge {
+    const ABOUT: &str = "Join results files, pooling the launches of each case\n\n\
+        A launch that is in several of the files counts once.";
+    const EXAMPLES: &str = "dmlbench merge launch-*.h5 --out all.h5";
+
+    fn run(self, _: &Harness) -> Result<Exit> {
+        results::check_free(&self.out, self.force)?;
+        let parts: Vec<Results> = self.files.iter().map(|file| results::open(file)).try_collect()?;
+        let merged = Results::merge(parts)?;
+        results::save(&merged, &self.out, self.force)?;
+        let launches = units::count(merged.launches.len(), "launch");
+        output::note(format_args!("Wrote {launches} to {}", self.out.display()));
+        Ok(Exit::Success)
+    }
+}

@@ -1,0 +1,124 @@
+//! Latency, bandwidth and speedup against the size of a message.
+
+use itertools::Itertools;
+
+use super::{Drawing, Panel, Portion, point};
+use crate::plot::{Axis, Curve, Guide, Joining, Plot, Point, Scale};
+use crate::report::contest::{Entrant, size};
+use crate::{Outcome, names};
+
+/// The stored bandwidths, the most telling first.
+const BANDWIDTHS: [(&str, &str); 3] = [
+    ("busbw", "bus bandwidth"),
+    ("bandwidth", "bandwidth"),
+    ("algbw", "algorithm bandwidth"),
+];
+
+pub(super) fn panel(portion: Portion<'_>) -> Panel {
+    let drawings = [latency(&portion), bandwidth(&portion), speedup(&portion)];
+    Panel::new(portion.contest.heading(), drawings.into_iter().flatten())
+}
+
+fn plot(portion: &Portion<'_>, y: Axis, at: &dyn Fn(f64, &Outcome) -> Option<Point>) -> Plot {
+    let curve = |entrant: &&Entrant<'_>| Curve {
+        label: entrant.full_label(),
+        look: entrant.look,
+        points: entrant
+            .outcomes
+            .iter()
+            .filter_map(|outcome| at(size(outcome)?, outcome))
+            .collect(),
+    };
+    let curves = portion.entrants.iter().map(curve).collect();
+    Plot::new(
+        Axis::new("message size", "B", Scale::Doubling),
+        y,
+        Joining::Markers,
+        curves,
+    )
+}
+
+fn latency(portion: &Portion<'_>) -> Option<Drawing> {
+    let axis = Axis::new("time", "s", Scale::Logarithmic);
+    let mut plot = plot(portion, axis, &|size, outcome| {
+        Some(point(size, outcome.row(names::TIME)?))
+    });
+    let crossovers = portion.contest.crossovers();
+    let middles = crossovers
+        .iter()
+        .map(|crossover| (crossover.between.0 * crossover.between.1).sqrt());
+    plot.guides = middles.map(Guide::At).collect();
+    let mut passes = crossovers
+        .iter()
+        .map(|crossover| format!("from {} to {}", crossover.from, crossover.to));
+    let remark = match crossovers.len() {
+        0 => String::new(),
+        _ => format!("At the dashes, the lead passes {}.", passes.join(", then ")),
+    };
+    Some(Drawing::new("Latency against size", remark, plot.svg()?))
+}
+
+fn bandwidth(portion: &Portion<'_>) -> Option<Drawing> {
+    let outcomes = || {
+        portion
+            .entrants
+            .iter()
+            .flat_map(|entrant| &entrant.outcomes)
+    };
+    let stored = BANDWIDTHS.iter().find(|(metric, _)| {
+        outcomes().any(|outcome| {
+            outcome
+                .row(metric)
+                .is_some_and(|row| row.estimate.value > 0.0)
+        })
+    });
+    let axis = Axis::new(
+        stored.map_or("size over time", |(_, title)| title),
+        "B/s",
+        Scale::Linear,
+    );
+    let plot = plot(portion, axis, &|size, outcome| match stored {
+        Some((metric, _)) => Some(point(size, outcome.row(metric)?)),
+        None => {
+            let time = point(size, outcome.row(names::TIME)?);
+            Some(Point {
+                y: time.y.map(|seconds| size / seconds),
+                ..time
+            })
+        }
+    });
+    Some(Drawing::new(
+        "Bandwidth against size",
+        String::new(),
+        plot.svg()?,
+    ))
+}
+
+fn speedup(portion: &Portion<'_>) -> Option<Drawing> {
+    let baseline = portion
+        .entrants
+        .iter()
+        .find(|entrant| entrant.is_baseline)?;
+    let metric = portion.contest.metric;
+    let axis = Axis::new("speedup", "×", Scale::Logarithmic);
+    let mut plot = plot(portion, axis, &|size, outcome| {
+        let (own, base) = (outcome.row(metric)?, baseline.at(size, metric)?);
+        let y = own.speedup_over(base).filter(|_| own.case != base.case)?;
+        Some(Point {
+            y,
+            evidence: own.evidence.max(base.evidence),
+            ..point(size, own)
+        })
+    });
+    plot.guides.push(Guide::Power {
+        factor: 1.0,
+        exponent: 0,
+        label: String::new(),
+    });
+    plot.holds.push((portion.contest.sizes[0], 1.0));
+    let remark = format!(
+        "Above the dashes is faster than the baseline, {}.",
+        baseline.label
+    );
+    Some(Drawing::new("Speedup against size", remark, plot.svg()?))
+}

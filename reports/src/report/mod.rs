@@ -1,0 +1,101 @@
+//! The HTML report: one file with no scripts and no links to anything outside it.
+
+mod answer;
+mod contest;
+mod detail;
+mod facts;
+mod figures;
+mod page;
+mod source;
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use itertools::Itertools;
+
+use crate::{Case, Contrast, Results, Summary};
+use detail::Detail;
+use source::Source;
+
+/// Collects results files, keeping of each only what the page shows.
+pub struct Report {
+    title: String,
+    sources: Vec<Source>,
+}
+
+/// A finished report.
+#[non_exhaustive]
+pub struct Page {
+    /// The whole page.
+    pub html: String,
+    /// The page's figures, for saving apart.
+    pub figures: Vec<Figure>,
+}
+
+impl Page {
+    /// Whether a file is a report that this crate wrote.
+    pub fn is_at(path: &Path) -> bool {
+        let mut head = Vec::new();
+        let read = |file: File| file.take(512).read_to_end(&mut head);
+        path.is_file()
+            && File::open(path).and_then(read).is_ok()
+            && String::from_utf8_lossy(&head).contains(page::SIGNATURE)
+    }
+}
+
+/// One figure of a report.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Figure {
+    /// A name for its file, such as `figure-3-time-against-size.svg`.
+    pub file_name: String,
+    /// The figure, complete with its legend.
+    pub svg: String,
+}
+
+impl Report {
+    /// A report with no results yet.
+    pub fn new(title: impl Into<String>) -> Self {
+        Self {
+            title: title.into(),
+            sources: Vec::new(),
+        }
+    }
+
+    /// Adds a file. Files are never pooled: a case is shown as the newest file has it, and the
+    /// older ones make its trend. They are ordered by their start if all have one, else as added.
+    pub fn add(&mut self, name: impl Into<String>, results: &Results) {
+        self.sources.push(Source::new(name.into(), results));
+    }
+
+    /// Draws the figures and writes the page.
+    pub fn finish(mut self) -> Page {
+        if self.sources.iter().all(|source| source.started.is_some()) {
+            self.sources.sort_by(|a, b| a.started.cmp(&b.started));
+        }
+        page::render(&self.title, &View::of(&self.sources))
+    }
+}
+
+/// The newest state of every case.
+struct View<'a> {
+    /// From the oldest to the newest.
+    sources: &'a [Source],
+    summary: Summary,
+    contrasts: Vec<&'a Contrast>,
+    details: HashMap<&'a Case, &'a Detail>,
+}
+
+impl<'a> View<'a> {
+    fn of(sources: &'a [Source]) -> Self {
+        let contrasts = sources.iter().rev().flat_map(|source| &source.contrasts);
+        Self {
+            sources,
+            summary: Summary::newest(sources.iter().map(|source| &source.summary)),
+            contrasts: contrasts.unique().collect(),
+            details: sources.iter().flat_map(|source| &source.details).collect(),
+        }
+    }
+}
