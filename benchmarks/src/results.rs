@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, ensure};
-use dmlbench_reports::{Overwrite, Results, Summary, printable};
+use dmlbench_reports::{Overwrite, Results, Summary, Table, printable};
 
 use crate::campaign::Store;
 use crate::exit::Exit;
@@ -43,11 +43,16 @@ pub(crate) fn beside(path: &Path, suffix: &str) -> PathBuf {
 /// Prints the tables and warnings. A failed case makes it a failure.
 pub(crate) fn show(results: &Results) -> Result<Exit> {
     let summary = Summary::of(results);
-    for table in summary.tables() {
+    print_tables(&summary.tables())?;
+    Ok(conclude(&summary))
+}
+
+pub(crate) fn print_tables(tables: &[Table]) -> Result<()> {
+    for table in tables {
         let body = output::table(&table.header, &table.rows);
         output::print(format_args!("{}\n{body}\n", printable(&table.caption)))?;
     }
-    Ok(conclude(&summary))
+    Ok(())
 }
 
 /// Prints the warnings, after tables of the caller's own. A failed case makes it a failure.

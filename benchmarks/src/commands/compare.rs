@@ -47,7 +47,11 @@ impl Command for Compare {
 
     fn run(self, _: &Harness) -> Result<Exit> {
         // One file's raw samples are dropped before the other's are read.
-        let summary = |path: &Path| self.selection.open(path).map(|results| Summary::of(&results));
+        let summary = |path: &Path| {
+            self.selection
+                .open(path)
+                .map(|results| Summary::of(&results))
+        };
         let mut gate = Gate::default();
         gate.metric.clone_from(&self.metric);
         gate.threshold = self.threshold;

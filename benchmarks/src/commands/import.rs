@@ -47,7 +47,10 @@ impl Command for Import {
         options.ranks = self.ranks;
         options.collective = self.collective;
         for (key, text) in self.set {
-            options.keys.set(key, serde_json::from_str(&text).unwrap_or(Value::Text(text)));
+            options.keys.set(
+                key,
+                serde_json::from_str(&text).unwrap_or(Value::Text(text)),
+            );
         }
         let (imported, warnings) = import(&self.logs, &options)?;
         results::save(&imported, &self.out, self.force)?;
@@ -57,7 +60,10 @@ impl Command for Import {
         let records = imported.launches.iter().flat_map(|launch| &launch.records);
         let cases = units::count(records.map(|record| &record.case).unique().count(), "case");
         let launches = units::count(imported.launches.len(), "launch");
-        output::note(format_args!("Wrote {cases} in {launches} to {}", self.out.display()));
+        output::note(format_args!(
+            "Wrote {cases} in {launches} to {}",
+            self.out.display()
+        ));
         Ok(Exit::Success)
     }
 }

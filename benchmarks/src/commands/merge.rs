@@ -30,7 +30,11 @@ impl Command for Merge {
 
     fn run(self, _: &Harness) -> Result<Exit> {
         results::check_free(&self.out, self.force)?;
-        let parts: Vec<Results> = self.files.iter().map(|file| results::open(file)).try_collect()?;
+        let parts: Vec<Results> = self
+            .files
+            .iter()
+            .map(|file| results::open(file))
+            .try_collect()?;
         let merged = Results::merge(parts)?;
         results::save(&merged, &self.out, self.force)?;
         let launches = units::count(merged.launches.len(), "launch");

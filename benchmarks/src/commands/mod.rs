@@ -2,15 +2,21 @@
 
 mod collect;
 mod collective;
+mod compare;
 mod completions;
 mod doctor;
+mod export;
+mod import;
 mod init;
 mod kernels;
 mod keys;
+mod merge;
 mod rank;
+mod report;
 mod rerun;
 mod resume;
 mod run;
+mod selection;
 mod status;
 mod study;
 mod submit;
@@ -29,6 +35,11 @@ const COMMANDS: &[Entry] = &[
     entry::<collective::Collective>("collective"),
     entry::<train::Train>("train"),
     entry::<tune::Tune>("tune"),
+    entry::<report::Report>("report"),
+    entry::<export::Export>("export"),
+    entry::<compare::Compare>("compare"),
+    entry::<import::Import>("import"),
+    entry::<merge::Merge>("merge"),
     entry::<resume::Resume>("resume"),
     entry::<kernels::Kernels>("kernels"),
     entry::<study::RunStudy>("study"),

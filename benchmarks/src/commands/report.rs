@@ -41,8 +41,14 @@ impl Command for Report {
         // A report can be made again, so an earlier one is replaced. Anything else may be precious.
         let force = self.force || reports::Page::is_at(&self.out);
         results::check_free(&self.out, force)?;
-        let is_out = |file: &PathBuf| file.canonicalize().is_ok_and(|file| Some(file) == self.out.canonicalize().ok());
-        ensure!(!self.files.iter().any(is_out), "--out names one of the results files");
+        let is_out = |file: &PathBuf| {
+            file.canonicalize()
+                .is_ok_and(|file| Some(file) == self.out.canonicalize().ok())
+        };
+        ensure!(
+            !self.files.iter().any(is_out),
+            "--out names one of the results files"
+        );
 
         let mut report = reports::Report::new(self.title());
         for file in &self.files {
@@ -51,7 +57,8 @@ impl Command for Report {
         let page = report.finish();
         write(&self.out, &page.html)?;
         if let Some(folder) = &self.figures {
-            fs::create_dir_all(folder).with_context(|| format!("cannot create {}", folder.display()))?;
+            fs::create_dir_all(folder)
+                .with_context(|| format!("cannot create {}", folder.display()))?;
             for figure in &page.figures {
                 write(&folder.join(&figure.file_name), &figure.svg)?;
             }
@@ -64,13 +71,17 @@ impl Command for Report {
 impl Report {
     fn title(&self) -> String {
         let name = self.files[0].file_stem().unwrap_or_default().display();
-        self.title.clone().unwrap_or_else(|| match self.files.len() {
-            1 => format!("dmlbench: {name}"),
-            count => format!("dmlbench: {name} and {} more", count - 1),
-        })
+        self.title
+            .clone()
+            .unwrap_or_else(|| match self.files.len() {
+                1 => format!("dmlbench: {name}"),
+                count => format!("dmlbench: {name} and {} more", count - 1),
+            })
     }
 }
 
 fn write(path: &Path, text: &str) -> Result<()> {
-    Ok(write_atomically(path, Overwrite::Yes, &|temporary| fs::write(temporary, text))?)
+    Ok(write_atomically(path, Overwrite::Yes, &|temporary| {
+        fs::write(temporary, text)
+    })?)
 }

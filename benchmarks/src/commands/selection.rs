@@ -16,7 +16,9 @@ pub(super) struct Selection {
 }
 
 pub(super) fn key_and_value(text: &str) -> Result<(String, String)> {
-    let parts = text.split_once('=').filter(|(key, _)| !key.trim().is_empty());
+    let parts = text
+        .split_once('=')
+        .filter(|(key, _)| !key.trim().is_empty());
     let (key, value) = parts.context("write it like algo=ring")?;
     Ok((key.trim().to_owned(), value.trim().to_owned()))
 }
@@ -33,7 +35,8 @@ impl Selection {
     fn keeps(&self, case: &Case) -> bool {
         self.only.iter().all(|(key, _)| {
             let mut allowed = self.only.iter().filter(|(other, _)| other == key);
-            case.get(key).is_some_and(|value| allowed.any(|(_, text)| is_spelled(value, text)))
+            case.get(key)
+                .is_some_and(|value| allowed.any(|(_, text)| is_spelled(value, text)))
         })
     }
 
@@ -52,7 +55,10 @@ impl Selection {
             !results.launches.is_empty() || !results.cases.is_empty(),
             "no case of {} has {}",
             path.display(),
-            self.only.iter().map(|(key, value)| format!("{key}={value}")).join(", ")
+            self.only
+                .iter()
+                .map(|(key, value)| format!("{key}={value}"))
+                .join(", ")
         );
         Ok(results)
     }

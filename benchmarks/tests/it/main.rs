@@ -5,6 +5,7 @@ mod durability;
 mod failures;
 mod interface;
 mod launching;
+mod reading;
 mod sandbox;
 mod slurm;
 mod suites;

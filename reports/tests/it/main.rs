@@ -6,6 +6,7 @@ mod export;
 mod gate;
 mod import;
 mod merge;
+mod report;
 mod store;
 mod summary;
 mod support;

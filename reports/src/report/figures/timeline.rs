@@ -13,7 +13,9 @@ use crate::{Evidence, Span, printable};
 const MOST_LANES: usize = 32;
 const MOST_BARS: usize = 400;
 /// Activities whose colour is the same in every figure, and matches the split of a step.
-const KNOWN: [&str; 7] = ["forward", "transfer", "input", "update", "sync", "backward", "delay"];
+const KNOWN: [&str; 7] = [
+    "forward", "transfer", "input", "update", "sync", "backward", "delay",
+];
 
 /// The timelines of several ranks come first: one rank has nothing to wait for.
 pub(super) fn panels<'a>(view: &'a View<'_>) -> impl Iterator<Item = Panel> + 'a {
