@@ -19,7 +19,7 @@ mod table;
 mod timeline;
 pub mod units;
 
-pub use claim::{Check, Claim, Criterion, Figure, Finding, Verdict};
+pub use claim::{Check, Claim, ClaimVerdict, Criterion, Figure, Finding};
 pub use error::Error;
 pub use export::{Format, export};
 pub use gate::{Change, Comparison, Decision, Gate, Verdict, compare};

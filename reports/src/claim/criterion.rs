@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Verdict;
+use super::ClaimVerdict;
 use crate::{Estimate, units};
 
 /// Bounds on a figure, in its metric's unit.
@@ -27,9 +27,9 @@ pub enum Criterion {
 
 impl Criterion {
     /// Reproduced if the whole interval meets it, and not reproduced if no part does.
-    pub(super) fn judge(self, estimate: Estimate) -> Verdict {
+    pub(super) fn judge(self, estimate: Estimate) -> ClaimVerdict {
         let Some((lower, upper)) = estimate.interval else {
-            return Verdict::Inconclusive;
+            return ClaimVerdict::Inconclusive;
         };
         let between = |least: f64, most: f64| {
             (
@@ -47,9 +47,9 @@ impl Criterion {
             }
         };
         match (holds, fails) {
-            (true, _) => Verdict::Reproduced,
-            (_, true) => Verdict::NotReproduced,
-            _ => Verdict::Inconclusive,
+            (true, _) => ClaimVerdict::Reproduced,
+            (_, true) => ClaimVerdict::NotReproduced,
+            _ => ClaimVerdict::Inconclusive,
         }
     }
 

@@ -6,7 +6,7 @@ use crate::{Better, Error, Estimate, Evidence, Results, Row, Summary};
 /// How a claim, or one of its checks, came out. A claim has the last in this list of its checks'.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
 #[non_exhaustive]
-pub enum Verdict {
+pub enum ClaimVerdict {
     /// The whole 95% interval meets the criterion.
     #[strum(to_string = "reproduced")]
     Reproduced,
@@ -28,7 +28,7 @@ pub struct Finding {
     /// The claim as it was stored before the run.
     pub claim: Claim,
     /// How it came out.
-    pub verdict: Verdict,
+    pub verdict: ClaimVerdict,
     /// For each check: its figure, or why there is none.
     pub(super) readings: Vec<Result<Reading, String>>,
 }
@@ -56,8 +56,8 @@ impl Finding {
         let verdicts = claim.checks.iter().zip(&readings);
         let worst = verdicts.filter_map(|(check, reading)| judge(check, reading));
         let verdict = match worst.max() {
-            _ if !claim.skipped.is_empty() => Verdict::NotRun,
-            worst => worst.unwrap_or(Verdict::Inconclusive),
+            _ if !claim.skipped.is_empty() => ClaimVerdict::NotRun,
+            worst => worst.unwrap_or(ClaimVerdict::Inconclusive),
         };
         Self {
             claim,
@@ -68,11 +68,11 @@ impl Finding {
 }
 
 /// The verdict of a check that has a criterion.
-pub(super) fn judge(check: &Check, reading: &Result<Reading, String>) -> Option<Verdict> {
+pub(super) fn judge(check: &Check, reading: &Result<Reading, String>) -> Option<ClaimVerdict> {
     let criterion = check.criterion?;
     Some(match reading {
         Ok(reading) => criterion.judge(reading.estimate),
-        Err(_) => Verdict::Inconclusive,
+        Err(_) => ClaimVerdict::Inconclusive,
     })
 }
 

@@ -10,7 +10,7 @@ mod tables;
 use serde::{Deserialize, Serialize};
 
 pub use criterion::Criterion;
-pub use finding::{Finding, Verdict};
+pub use finding::{ClaimVerdict, Finding};
 
 use crate::{Case, Error, Results};
 

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::finding::{Reading, judge};
-use super::{Check, Finding, Verdict};
+use super::{Check, ClaimVerdict, Finding};
 use crate::table::markdown_text;
 use crate::{Evidence, Table, printable, units};
 
@@ -84,8 +84,8 @@ fn row(check: &Check, reading: &Result<Reading, String>) -> Vec<String> {
         Err(reason) => printable(reason),
     };
     let holds = judge(check, reading).map_or("", |verdict| match verdict {
-        Verdict::Reproduced => "yes",
-        Verdict::NotReproduced => "no",
+        ClaimVerdict::Reproduced => "yes",
+        ClaimVerdict::NotReproduced => "no",
         _ => "unsure",
     });
     let criterion = check.criterion.map(|criterion| criterion.describe(bound));

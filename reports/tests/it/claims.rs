@@ -1,7 +1,7 @@
 //! Verdicts follow from the samples and the criteria.
 
 use dmlbench_reports::{
-    Check, Claim, Criterion, Figure, Finding, Results, Status, Summary, Verdict,
+    Check, Claim, ClaimVerdict, Criterion, Figure, Finding, Results, Status, Summary,
 };
 
 use crate::support::{case, run, timed};
@@ -37,9 +37,9 @@ fn finding(mut results: Results, criteria: &[Criterion]) -> Finding {
 
 #[test]
 fn the_whole_interval_decides() {
+    use ClaimVerdict::{Inconclusive, NotReproduced, Reproduced};
     use Criterion::{Above, Below, Near};
-    use Verdict::{Inconclusive, NotReproduced, Reproduced};
-    let cases: [(&[Criterion], Verdict); 7] = [
+    let cases: [(&[Criterion], ClaimVerdict); 7] = [
         (&[Above(1.9)], Reproduced),
         (
             &[Near {
@@ -92,7 +92,7 @@ fn one_launch_or_a_failed_one_settles_nothing() {
     for results in [one, failed] {
         assert_eq!(
             finding(results, &[Criterion::Above(1.0)]).verdict,
-            Verdict::Inconclusive
+            ClaimVerdict::Inconclusive
         );
     }
 }
