@@ -28,7 +28,7 @@ pub use model::{
     Better, Case, Combine, Contrast, ContrastKind, Evidence, Launch, Metric, Prediction,
     Provenance, Record, Results, Shape, Span, Status, Value, names,
 };
-pub use report::{Figure, Page, Report};
+pub use report::{Page, Report, SvgFile};
 pub use stats::Estimate;
 pub use store::{FORMAT_VERSION, Overwrite, write_atomically};
 pub use summary::{Outcome, Row, Summary, Warning};

@@ -31,7 +31,7 @@ pub struct Page {
     /// The whole page.
     pub html: String,
     /// The page's figures, for saving apart.
-    pub figures: Vec<Figure>,
+    pub figures: Vec<SvgFile>,
 }
 
 impl Page {
@@ -48,7 +48,7 @@ impl Page {
 /// One figure of a report.
 #[derive(Clone)]
 #[non_exhaustive]
-pub struct Figure {
+pub struct SvgFile {
     /// A name for its file, such as `figure-3-time-against-size.svg`.
     pub file_name: String,
     /// The figure, complete with its legend.

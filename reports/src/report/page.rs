@@ -6,7 +6,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use super::answer::Answer;
 use super::contest::Contest;
 use super::figures::{self, Drawing, Section, Study};
-use super::{Figure, Page, View, facts};
+use super::{Page, SvgFile, View, facts};
 use crate::{Evidence, names, units};
 
 /// How many answers get a card with a figure. The rest get a line each.
@@ -182,7 +182,7 @@ fn panels(section: Section, gallery: &mut Gallery) -> Markup {
 
 /// Numbers the figures, and keeps them for saving.
 #[derive(Default)]
-struct Gallery(Vec<Figure>);
+struct Gallery(Vec<SvgFile>);
 
 impl Gallery {
     fn hang(&mut self, drawing: Drawing) -> Markup {
@@ -209,7 +209,7 @@ impl Gallery {
                 }
             }
         };
-        self.0.push(Figure {
+        self.0.push(SvgFile {
             file_name,
             svg: drawing.svg,
         });
