@@ -12,7 +12,9 @@ use crate::{Communicator, Error, Result};
 const LINE: usize = 128;
 const PAGE: usize = 4096;
 /// The bytes of a rank's swap box: a counter, then the values.
-const SWAP_BOX: usize = 2 * PAGE;
+const SWAP_BOX: usize = PAGE / 2;
+/// The largest buffer for which one signal, with every rank reading every other's, beats two.
+pub(super) const SWAP_LIMIT: usize = 512;
 /// How many slices of a staged buffer are under way at once.
 pub(super) const DEPTH: u64 = 4;
 /// The bytes of a slice, over all owners.
@@ -75,11 +77,6 @@ impl Board {
             .all(|rank| self.word(rank, signal, 0).load(Acquire) >= count)
     }
 
-    /// The largest buffer for which every rank reading every other's is the quickest way.
-    pub(super) fn swap_limit(&self) -> usize {
-        2 * PAGE / self.ranks.max(2)
-    }
-
     /// The counter of the box that `rank` fills in its swap number `turn`, and room for `like`.
     /// Small values share the counter's cache line, and arrive with it.
     pub(super) fn swap_box(&self, rank: usize, turn: u64, like: Region) -> (&AtomicU64, Region) {
@@ -90,7 +87,8 @@ impl Board {
         (segment.counter(start), segment.view_like(start + 8, like))
     }
 
-    /// Room for `like`, where `rank` puts `owner`'s piece of slice number `slice`.
+    /// Room for `like`, where `rank` puts `owner`'s piece of slice number `slice` and later
+    /// finds the result.
     pub(super) fn piece(&self, rank: usize, owner: usize, slice: u64, like: Region) -> Region {
         let index = owner * DEPTH as usize + (slice % DEPTH) as usize;
         self.window.segments[rank].view_like(Self::PIECES + index * self.piece, like)
@@ -106,16 +104,15 @@ impl Board {
     pub(super) fn check_agreement(&self) -> Result<()> {
         let call = |rank| self.word(rank, Signal::Call, 0).load(Relaxed);
         let own = call(self.rank);
-        match self
-            .others()
-            .map(call)
-            .any(|other| other as u16 == own as u16 && other != own)
-        {
-            true => Err(Error::Mismatch(
-                "ranks disagree on the length of a buffer, or on whether it is in a shared window"
-                    .into(),
-            )),
-            false => Ok(()),
+        let differs = |other: u64| other as u16 == own as u16 && other != own;
+        if self.others().map(call).any(differs) {
+            Err(disagreement())
+        } else {
+            Ok(())
         }
     }
+}
+
+pub(super) fn disagreement() -> Error {
+    Error::Mismatch("ranks disagree on the length of a buffer, or on its shared window".into())
 }

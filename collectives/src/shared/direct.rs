@@ -4,16 +4,12 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use dmlbench_kernels::Span;
-
-use super::board::Signal;
+use super::board::{Signal, disagreement};
+use super::shard::Shard;
 use super::{Board, Call, Window, Windows};
+use crate::Result;
 use crate::region::Region;
 use crate::runtime::Progress;
-use crate::{Error, Result};
-
-/// The bytes reduced at a time, so that they are still in the first-level cache to be spread.
-const BLOCK: usize = 8 << 10;
 
 pub(super) struct Direct {
     /// The ranks, numbered in the whole launch.
@@ -23,14 +19,12 @@ pub(super) struct Direct {
     /// The call's window and its id, and in it the segment of each rank.
     window: Option<(Arc<Window>, u64)>,
     segments: Vec<Region>,
-    /// The other ranks' copies of this rank's shard.
-    shards: Vec<Region>,
-    inputs: Vec<Span<'static>>,
+    shard: Shard,
 }
 
 impl Direct {
     pub(super) fn new(members: &[usize]) -> Self {
-        let (segments, shards, inputs) = Default::default();
+        let (segments, shard) = Default::default();
         let members = members.to_vec();
         Self {
             members,
@@ -38,8 +32,7 @@ impl Direct {
             worked: false,
             window: None,
             segments,
-            shards,
-            inputs,
+            shard,
         }
     }
 
@@ -75,7 +68,7 @@ impl Direct {
         let working = !self.worked && board.all_reached(Signal::Entered, self.turn);
         if working {
             self.find_shards(board, call)?;
-            self.work(call.shard(call.data, board.rank), call)?;
+            self.shard.work(call.shard(call.data, board.rank), call)?;
             self.worked = true;
             board.raise(Signal::Left, self.turn);
         }
@@ -87,36 +80,15 @@ impl Direct {
     }
 
     fn find_shards(&mut self, board: &Board, call: &Call) -> Result<()> {
-        self.shards.clear();
+        self.shard.copies.clear();
         let id = self.window.as_ref().map(|(_, id)| *id);
         for rank in board.others() {
             let word = |index| board.word(rank, Signal::Entered, index).load(Relaxed);
             if Some(word(1)) != id || word(3) != call.data.bytes() as u64 {
-                let problem = "ranks disagree on the length of a buffer, or on its shared window";
-                return Err(Error::Mismatch(problem.into()));
+                return Err(disagreement());
             }
             let buffer = self.segments[rank].view_like(word(2) as usize, call.data);
-            self.shards.push(call.shard(buffer, board.rank));
-        }
-        Ok(())
-    }
-
-    fn work(&mut self, own: Region, call: &Call) -> Result<()> {
-        let block = BLOCK / own.dtype().size();
-        for start in (0..own.len()).step_by(block) {
-            let range = start..own.len().min(start + block);
-            let theirs = self.shards.iter().map(|shard| shard.slice(range.clone()));
-            let own = own.slice(range.clone());
-            if call.reduce {
-                self.inputs.clear();
-                self.inputs.extend(theirs.clone().map(Region::span));
-                own.fold(call.reduction(Some(0)), &self.inputs)?;
-            }
-            if call.gather {
-                for other in theirs {
-                    other.copy_from(own)?;
-                }
-            }
+            self.shard.copies.push(call.shard(buffer, board.rank));
         }
         Ok(())
     }

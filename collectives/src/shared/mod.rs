@@ -6,13 +6,14 @@
 
 mod board;
 mod direct;
+mod shard;
 mod staged;
 mod swap;
 mod window;
 
 use dmlbench_kernels::{Place, ReduceOp, Reduction};
 
-use self::board::Board;
+use self::board::{Board, SWAP_LIMIT};
 use self::direct::Direct;
 use self::staged::Staged;
 use self::swap::Swap;
@@ -112,7 +113,7 @@ impl Node {
             "shared memory cannot reduce buffers on a GPU"
         );
         self.call = call;
-        self.protocol = if reduce && gather && data.bytes() <= self.board.swap_limit() {
+        self.protocol = if reduce && gather && data.bytes() <= SWAP_LIMIT {
             self.swap.begin(&self.board, &call)?;
             Protocol::Swap
         } else if self.direct.begin(&self.board, &call, windows) {

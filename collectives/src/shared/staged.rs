@@ -1,11 +1,12 @@
 //! Ordinary buffers: slices small enough to stay in cache pass through the window in a pipeline.
 //!
-//! For each slice, a rank *stages* the pieces that others own, *reduces* its own piece and
-//! publishes it, and *gathers* the pieces that others have published.
+//! For each slice, a rank *stages* the pieces that others own, *reduces* its own piece from
+//! what the others staged, and *gathers* the results that the owners left in place of its own.
 
-use dmlbench_kernels::Span;
+use std::sync::atomic::Ordering::Relaxed;
 
-use super::board::{DEPTH, Signal};
+use super::board::{DEPTH, Signal, disagreement};
+use super::shard::Shard;
 use super::{Board, Call};
 use crate::Result;
 use crate::region::Region;
@@ -21,7 +22,7 @@ pub(super) struct Staged {
     gathered: u64,
     /// Elements per piece.
     piece: usize,
-    inputs: Vec<Span<'static>>,
+    shard: Shard,
 }
 
 impl Staged {
@@ -31,21 +32,21 @@ impl Staged {
         self.end += call.data.len().div_ceil(call.owners).div_ceil(self.piece) as u64;
     }
 
-    /// A rank stages slice s only after gathering slice s − DEPTH, and reduces it only after all
-    /// have staged it. So both kinds of room are free again by the time they are written.
+    /// A rank stages slice s only after gathering slice s − DEPTH, whose room it takes.
     pub(super) fn advance(&mut self, board: &Board, call: &Call) -> Result<Progress> {
         let mut moved = false;
         while self.gathered < self.end {
             if self.staged < self.end.min(self.gathered + DEPTH) {
                 self.stage(board, call)?;
                 self.staged += 1;
+                let bytes = call.data.bytes() as u64;
+                board
+                    .word(board.rank, Signal::Staged, 1)
+                    .store(bytes, Relaxed);
                 board.raise(Signal::Staged, self.staged);
             } else if self.reduced < self.staged
                 && board.all_reached(Signal::Staged, self.reduced + 1)
             {
-                if self.reduced == self.first {
-                    board.check_agreement()?;
-                }
                 self.reduce(board, call)?;
                 self.reduced += 1;
                 board.raise(Signal::Reduced, self.reduced);
@@ -81,23 +82,22 @@ impl Staged {
 
     fn reduce(&mut self, board: &Board, call: &Call) -> Result<()> {
         let own = self.piece(call, board.rank, self.reduced);
-        let room = |rank| board.piece(rank, board.rank, self.reduced, own);
-        if call.reduce {
-            self.inputs.clear();
-            self.inputs
-                .extend(board.others().map(|rank| room(rank).span()));
-            own.fold(call.reduction(Some(0)), &self.inputs)?;
+        self.shard.copies.clear();
+        for rank in board.others() {
+            if board.word(rank, Signal::Staged, 1).load(Relaxed) != call.data.bytes() as u64 {
+                return Err(disagreement());
+            }
+            self.shard
+                .copies
+                .push(board.piece(rank, board.rank, self.reduced, own));
         }
-        if call.gather {
-            room(board.rank).copy_from(own)?;
-        }
-        Ok(())
+        self.shard.work(own, call)
     }
 
     fn gather(&self, board: &Board, call: &Call) -> Result<()> {
         for owner in board.others().filter(|_| call.gather) {
             let piece = self.piece(call, owner, self.gathered);
-            piece.copy_from(board.piece(owner, owner, self.gathered, piece))?;
+            piece.copy_from(board.piece(board.rank, owner, self.gathered, piece))?;
         }
         Ok(())
     }
