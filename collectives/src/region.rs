@@ -39,6 +39,7 @@ impl Region {
         }
     }
 
+    #[inline]
     pub(crate) fn of(mut span: SpanMut) -> Self {
         let address = span.as_mut_ptr();
         Self {
@@ -60,26 +61,32 @@ impl Region {
         }
     }
 
+    #[inline]
     pub(crate) fn address(self) -> *mut u8 {
         self.address
     }
 
+    #[inline]
     pub(crate) fn len(self) -> usize {
         self.len
     }
 
+    #[inline]
     pub(crate) fn bytes(self) -> usize {
         self.len * self.dtype.size()
     }
 
+    #[inline]
     pub(crate) fn dtype(self) -> DType {
         self.dtype
     }
 
+    #[inline]
     pub(crate) fn place(self) -> Place {
         self.place
     }
 
+    #[inline]
     pub(crate) fn slice(self, range: Range<usize>) -> Self {
         assert!(
             range.start <= range.end && range.end <= self.len,
@@ -95,6 +102,7 @@ impl Region {
     }
 
     /// `len` elements of `dtype`, starting `offset` bytes in.
+    #[inline]
     pub(crate) fn view(self, offset: usize, dtype: DType, len: usize) -> Self {
         let address = self.address.wrapping_add(offset);
         assert!(
@@ -109,35 +117,47 @@ impl Region {
     }
 
     /// As many elements as `other` has, of its type, starting `offset` bytes in.
+    #[inline]
     pub(crate) fn view_like(self, offset: usize, other: Self) -> Self {
         self.view(offset, other.dtype, other.len)
     }
 
     /// How many bytes into this region `inner` starts, if it lies within it.
+    #[inline]
     pub(crate) fn offset_of(self, inner: Self) -> Option<usize> {
         let offset = inner.address.addr().checked_sub(self.address.addr())?;
         (inner.place == self.place && offset + inner.bytes() <= self.bytes()).then_some(offset)
     }
 
     /// The counter `offset` bytes into host memory, where nothing else is ever kept.
+    #[inline]
     pub(crate) fn counter(&self, offset: usize) -> &AtomicU64 {
         let word = self.view(offset, DType::I64, 1);
         // SAFETY: in bounds and aligned, as `view` checked, and alive by the invariant.
         unsafe { AtomicU64::from_ptr(word.address.cast()) }
     }
 
+    #[inline]
     pub(crate) fn span<'a>(self) -> Span<'a> {
         // SAFETY: the module's invariant.
         unsafe { Span::from_raw_parts(self.address, self.len, self.dtype, self.place) }
     }
 
+    #[inline]
     pub(crate) fn span_mut<'a>(self) -> SpanMut<'a> {
         // SAFETY: the module's invariant.
         unsafe { SpanMut::from_raw_parts(self.address, self.len, self.dtype, self.place) }
     }
 
     /// Overwrites the start of this region with the bytes of `source`.
+    #[inline]
     pub(crate) fn copy_from(self, source: Self) -> Result<()> {
+        if (self.place, source.place) == (Place::Host, Place::Host) {
+            assert!(source.bytes() <= self.bytes());
+            // SAFETY: both are host memory of that size, and alive by the module's invariant.
+            unsafe { std::ptr::copy(source.address, self.address, source.bytes()) };
+            return Ok(());
+        }
         let bytes = |region: Self| region.view(0, DType::U8, source.bytes());
         Ok(dmlbench_kernels::copy(
             bytes(source).span(),
@@ -150,6 +170,7 @@ impl Region {
         self.fold(Reduction::accumulate(op), &[source.span()])
     }
 
+    #[inline]
     pub(crate) fn divide(self, divisor: u32) -> Result<()> {
         if divisor == 1 {
             return Ok(());

@@ -187,6 +187,7 @@ impl Default for Algorithm {
 }
 
 impl PartialEq for Algorithm {
+    #[inline]
     fn eq(&self, other: &Self) -> bool {
         // Constants have no unique address, so equal addresses are only the quick case.
         std::ptr::eq(self.0, other.0) || self.name() == other.name()

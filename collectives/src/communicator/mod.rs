@@ -1,5 +1,6 @@
 //! One rank's handle on a group of ranks.
 
+mod backoff;
 mod collectives;
 mod groups;
 mod helpers;
@@ -13,15 +14,12 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
 
+use self::backoff::Backoff;
 pub use self::requests::{Completed, Request};
 use crate::auto::{Fabric, Tuning};
 use crate::runtime::{Engine, Group, Traffic};
 use crate::transport::{Transport, World};
 use crate::{BoxError, Error, Result};
-
-/// Polls before a waiting rank starts to yield its core: a few microseconds. Yielding costs
-/// little on a free core, and is what lets more ranks than cores get anywhere.
-const SPINS: u32 = 200;
 
 /// One rank's handle on a group of ranks. Clones share everything.
 ///
@@ -44,6 +42,7 @@ pub struct Communicator {
 struct Rank {
     engine: Mutex<Engine>,
     world: Arc<dyn World>,
+    backoff: Backoff,
     /// Its number in the whole launch.
     number: usize,
 }
@@ -87,6 +86,7 @@ impl Communicator {
         let rank = Arc::new(Rank {
             engine: Mutex::new(engine),
             world,
+            backoff: Backoff::default(),
             number: rank,
         });
         Self {
@@ -233,10 +233,10 @@ impl Communicator {
             match self.guarded(&mut engine, poll)? {
                 (_, Some(value)) => return Ok(value),
                 (true, None) => idle = 0,
-                (false, None) if idle < SPINS => idle += 1,
+                (false, None) if idle < self.rank.backoff.spins() => idle += 1,
                 (false, None) => {
                     drop(engine);
-                    std::thread::yield_now();
+                    self.rank.backoff.give_way();
                     engine = self.engine()?;
                 }
             }

@@ -61,6 +61,7 @@ impl Layout {
     }
 
     /// The elements of `chunks` in `lane`. A range of blocks must be a single one.
+    #[inline]
     pub(crate) fn elements(&self, lane: usize, chunks: Range<usize>) -> Range<usize> {
         let offset = lane * self.stride;
         if self.bounds.is_empty() {
@@ -75,6 +76,7 @@ impl Layout {
 }
 
 /// Part `index` of `len` elements cut into `parts` that differ by at most one.
+#[inline]
 pub(crate) fn even_part(len: usize, parts: usize, index: usize) -> Range<usize> {
     index * len / parts..(index + 1) * len / parts
 }

@@ -58,20 +58,25 @@ impl Board {
         })
     }
 
+    #[inline]
     pub(super) fn others(&self) -> impl Iterator<Item = usize> + Clone + use<> {
-        (self.rank + 1..self.ranks).chain(0..self.rank)
+        let Self { rank, ranks, .. } = *self;
+        (rank + 1..rank + ranks).map(move |other| if other < ranks { other } else { other - ranks })
     }
 
     /// Word `index` of the line of `signal`. Word 0 is the counter; the rest ride along with it.
+    #[inline]
     pub(super) fn word(&self, rank: usize, signal: Signal, index: usize) -> &AtomicU64 {
         self.window.segments[rank].counter(signal as usize * LINE + 8 * index)
     }
 
+    #[inline]
     pub(super) fn raise(&self, signal: Signal, count: u64) {
         self.word(self.rank, signal, 0).store(count, Release);
     }
 
     /// Whether all other ranks have raised `signal` to `count`.
+    #[inline]
     pub(super) fn all_reached(&self, signal: Signal, count: u64) -> bool {
         self.others()
             .all(|rank| self.word(rank, signal, 0).load(Acquire) >= count)
@@ -79,6 +84,7 @@ impl Board {
 
     /// The counter of the box that `rank` fills in its swap number `turn`, and room for `like`.
     /// Small values share the counter's cache line, and arrive with it.
+    #[inline]
     pub(super) fn swap_box(&self, rank: usize, turn: u64, like: Region) -> (&AtomicU64, Region) {
         let (segment, start) = (
             &self.window.segments[rank],
@@ -89,12 +95,14 @@ impl Board {
 
     /// Room for `like`, where `rank` puts `owner`'s piece of slice number `slice` and later
     /// finds the result.
+    #[inline]
     pub(super) fn piece(&self, rank: usize, owner: usize, slice: u64, like: Region) -> Region {
         let index = owner * DEPTH as usize + (slice % DEPTH) as usize;
         self.window.segments[rank].view_like(Self::PIECES + index * self.piece, like)
     }
 
     /// Publishes a summary of the call that this rank has entered.
+    #[inline]
     pub(super) fn announce(&mut self, summary: usize) {
         self.calls = self.calls.wrapping_add(1);
         self.raise(Signal::Call, (summary as u64) << 16 | u64::from(self.calls));

@@ -1,5 +1,6 @@
 //! The crate's integration tests, in one binary.
 
+mod allocation;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod failure;
