@@ -1,5 +1,7 @@
 //! From matrices to the list of cases, each checked, with their baselines.
 
+use std::iter::repeat;
+
 use anyhow::{Context, Result, bail, ensure};
 use dmlbench_reports::{Case, Contrast, ContrastKind, Prediction, Value, names};
 use indexmap::{IndexMap, IndexSet};
@@ -109,35 +111,39 @@ impl Expansion<'_> {
             [] => &plain,
             variants => variants,
         };
-        let mut points = Vec::new();
+        let (mut points, mut baselines) = (Vec::new(), Vec::new());
+        let mut empty = true;
         for shared in experiment.matrix.points() {
             let shared = self.keys.complete(&shared);
-            for variant in variants {
-                for own in variant.points() {
-                    let point = overlay(&shared, &own);
-                    if experiment.exclude.iter().any(|rule| rule.contains(&point)) {
-                        continue;
-                    }
-                    let case = self.add(&point)?;
-                    if let Some(time) = variant.predicted.or(experiment.matrix.predicted) {
-                        let prediction = Prediction::new(case.clone(), names::TIME, time);
-                        self.plan.predictions.push(prediction);
-                    }
-                    if let Some(keys) = &experiment.baseline {
-                        // A baseline that sets a variant's key is a variant of its own.
-                        let rival = keys.iter().any(|(key, _)| own.get(key).is_some());
-                        let baseline = overlay(if rival { &shared } else { &point }, keys);
-                        let baseline = self.add(&baseline)?;
-                        self.contrast(ContrastKind::Speedup, case.clone(), baseline);
-                    }
+            let alternatives = variants.iter();
+            for (variant, own) in alternatives.flat_map(|variant| repeat(variant).zip(variant.points())) {
+                let point = overlay(&shared, &own);
+                if experiment.exclude.iter().any(|rule| rule.contains(&point)) {
+                    continue;
+                }
+                let case = self.add(&point)?;
+                if let Some(time) = variant.predicted.or(experiment.matrix.predicted) {
+                    let prediction = Prediction::new(case.clone(), names::TIME, time);
+                    self.plan.predictions.push(prediction);
+                }
+                if let Some(keys) = &experiment.baseline {
+                    // A baseline that sets a variant's key is a variant of its own.
+                    let rival = keys.iter().any(|(key, _)| own.get(key).is_some());
+                    baselines.push((case.clone(), overlay(if rival { &shared } else { &point }, keys)));
+                }
+                if experiment.scaling.is_some() {
                     points.push((point, case));
                 }
+                empty = false;
             }
         }
-        ensure!(!points.is_empty(), "`exclude` leaves no case");
-        experiment
-            .scaling
-            .map_or(Ok(()), |scaling| self.scale(scaling, points))
+        ensure!(!empty, "`exclude` leaves no case");
+        // Last, so that a baseline within the sweep keeps its place there.
+        for (case, point) in baselines {
+            let baseline = self.add(&point)?;
+            self.contrast(ContrastKind::Speedup, case, baseline);
+        }
+        experiment.scaling.map_or(Ok(()), |scaling| self.scale(scaling, points))
     }
 
     /// Sets each case against the one that differs only in having the fewest ranks.
