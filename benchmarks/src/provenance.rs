@@ -140,7 +140,8 @@ pub(crate) fn hoist(results: &mut Results) {
 
 /// Rows of name, old value and new value, for the facts of launches that differ.
 pub(crate) fn differences(old: &[Provenance], new: &[Provenance]) -> Vec<Vec<String>> {
-    const PASSING: [&str; 9] = [
+    const PASSING: [&str; 10] = [
+        "processes",
         RUN,
         FOLDER,
         TIMEOUT,

@@ -1,6 +1,8 @@
 //! Suites: what to measure, as a TOML file or a command line says it.
 
 mod flags;
+#[cfg(test)]
+mod fuzz;
 mod parse;
 mod plan;
 mod settings;

@@ -11,6 +11,9 @@ use super::{Experiment, MOST_CASES, Matrix, Scaling, Suite};
 use crate::workload::{Keys, Shape, Workload, World};
 use crate::{Harness, output};
 
+const MOST_TEXT: usize = 64 << 20;
+const MOST_EXCLUDED: usize = 1000;
+
 /// Every case of a suite.
 #[derive(Debug, Default)]
 pub(crate) struct Plan {
@@ -19,6 +22,8 @@ pub(crate) struct Plan {
     pub(crate) predictions: Vec<Prediction>,
     /// The cases that share a launch, as indices into `cases`.
     pub(crate) shapes: IndexMap<Shape, Vec<usize>>,
+    /// The bytes of all text values, which a sweep multiplies.
+    text: usize,
 }
 
 impl Plan {
@@ -106,6 +111,14 @@ struct Expansion<'a> {
 impl Expansion<'_> {
     fn expand(&mut self) -> Result<()> {
         let experiment = self.experiment;
+        let rules = experiment
+            .exclude
+            .iter()
+            .map(|rule| rule.axes.values().map(Vec::len).sum::<usize>().max(1));
+        ensure!(
+            rules.sum::<usize>() <= MOST_EXCLUDED,
+            "`exclude` is past the limit of {MOST_EXCLUDED} values"
+        );
         let plain = [Matrix::default()];
         let variants = match experiment.variants.as_slice() {
             [] => &plain,
@@ -116,7 +129,9 @@ impl Expansion<'_> {
         for shared in experiment.matrix.points() {
             let shared = self.keys.complete(&shared);
             let alternatives = variants.iter();
-            for (variant, own) in alternatives.flat_map(|variant| repeat(variant).zip(variant.points())) {
+            for (variant, own) in
+                alternatives.flat_map(|variant| repeat(variant).zip(variant.points()))
+            {
                 let point = overlay(&shared, &own);
                 if experiment.exclude.iter().any(|rule| rule.contains(&point)) {
                     continue;
@@ -129,7 +144,10 @@ impl Expansion<'_> {
                 if let Some(keys) = &experiment.baseline {
                     // A baseline that sets a variant's key is a variant of its own.
                     let rival = keys.iter().any(|(key, _)| own.get(key).is_some());
-                    baselines.push((case.clone(), overlay(if rival { &shared } else { &point }, keys)));
+                    baselines.push((
+                        case.clone(),
+                        overlay(if rival { &shared } else { &point }, keys),
+                    ));
                 }
                 if experiment.scaling.is_some() {
                     points.push((point, case));
@@ -143,7 +161,9 @@ impl Expansion<'_> {
             let baseline = self.add(&point)?;
             self.contrast(ContrastKind::Speedup, case, baseline);
         }
-        experiment.scaling.map_or(Ok(()), |scaling| self.scale(scaling, points))
+        experiment
+            .scaling
+            .map_or(Ok(()), |scaling| self.scale(scaling, points))
     }
 
     /// Sets each case against the one that differs only in having the fewest ranks.
@@ -177,6 +197,21 @@ impl Expansion<'_> {
     /// Adds the case at a point of the matrix, unless it is there, and returns it.
     fn add(&mut self, point: &Case) -> Result<Case> {
         let mut full = point.clone();
+        self.plan.text += point
+            .iter()
+            .map(|(_, value)| {
+                if let Value::Text(text) = value {
+                    text.len()
+                } else {
+                    0
+                }
+            })
+            .sum::<usize>();
+        ensure!(
+            self.plan.text <= MOST_TEXT,
+            "the sweep's values are past the limit of {} MiB in all",
+            MOST_TEXT >> 20
+        );
         let world = World::of(&full)?;
         if self.experiment.scaling == Some(Scaling::Weak) {
             let name = self.workload.name();

@@ -76,6 +76,27 @@ fn fifty_kills_lose_nothing_and_repeat_nothing() {
 }
 
 #[test]
+fn a_write_that_fails_leaves_a_file_to_resume() {
+    let sandbox = Sandbox::with_suite(
+        &suite(1)
+            .replace("'2ms'", "0")
+            .replace("iters = 4", "iters = 2000"),
+    );
+    sandbox.run(RUN).ok();
+    // Room for each launch, and for a file of one block, but not for a file of all.
+    let sectors = std::fs::metadata(sandbox.path("r.h5")).unwrap().len() / 512 + 64;
+    std::fs::remove_file(sandbox.path("r.h5")).unwrap();
+    let cramped =
+        format!("sh -c 'trap \"\" XFSZ; ulimit -f {sectors}; exec \"$@\"' sh {RUN} --launches 8");
+    sandbox.run(&cramped).fails(2, "cannot write");
+    let finished = on_disk(&sandbox);
+    assert!(finished.len() >= 2);
+    sandbox.run(&format!("{RUN} --launches 8")).ok();
+    let all = sandbox.results("r.h5").launches;
+    assert!(all.len() == 16 && finished.iter().all(|launch| all.contains(launch)));
+}
+
+#[test]
 fn no_rank_outlives_its_run() {
     let transport = if cfg!(feature = "mpi") {
         "mpi"
