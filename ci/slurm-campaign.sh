@@ -31,7 +31,7 @@ expect() {
 }
 
 await() {
-    for _ in {1..120}; do
+    for _ in {1..60}; do
         says "$@" && return
         sleep 1
     done
@@ -64,7 +64,8 @@ chmod +x stall
 touch stalling
 cut=(sweep.toml --out cut.h5 --launches 1 --launcher 'srun --mpi=pmix -N {ranks} -n {ranks} ./stall')
 job=$(dmlbench submit "${cut[@]}" | sed -n 's/^Submitted job \([0-9]*\),.*/\1/p')
-await "running  1/2" dmlbench status cut.h5
+await " 1/2" dmlbench status cut.h5
+expect "cut.h5: 1 running" dmlbench status cut.h5
 expect "still queued or running" dmlbench submit "${cut[@]}" --resume
 # Slurm's shortest limit is a minute. Bringing the end forward saves the wait.
 scontrol update JobId="$job" EndTime=now+2

@@ -6,6 +6,7 @@
 //! by a fuller copy now and then, and the parts go once it holds everything.
 
 use std::collections::HashSet;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -136,9 +137,22 @@ impl Store {
 
     /// The file's launches and those of its parts.
     pub(crate) fn read(path: &Path) -> Result<Results> {
-        let mut store = Self::of(Results::read(path)?, None);
         let folder = results::beside(path, PARTS);
-        let mut parts: Vec<PathBuf> = match std::fs::read_dir(&folder) {
+        let unfinished = folder.exists();
+        let identity = || path.metadata().map(|file| file.ino()).ok();
+        let before = identity();
+        let results = Self::read_once(path, &folder);
+        // A run that has ended meanwhile has replaced the file, and taken the parts away.
+        if unfinished && identity() != before {
+            Self::read_once(path, &folder)
+        } else {
+            results
+        }
+    }
+
+    fn read_once(path: &Path, folder: &Path) -> Result<Results> {
+        let mut store = Self::of(Results::read(path)?, None);
+        let mut parts: Vec<PathBuf> = match std::fs::read_dir(folder) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => Vec::new(),
             entries => entries
                 .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect())

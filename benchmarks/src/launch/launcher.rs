@@ -19,7 +19,7 @@ pub(crate) enum Launcher {
     Mpirun,
     /// As a step of the allocation that this process is in.
     Srun,
-    /// The user's own words, in which `{ranks}` and `{threads}` are filled in.
+    /// The user's own words, in which `{ranks}`, `{threads}` and `{ranks-per-node}` are filled in.
     Custom(Vec<String>),
 }
 
@@ -59,6 +59,14 @@ impl Launcher {
             "cannot find the launcher `{program}`: load your MPI module, name another with \
              --launcher, or use --transport threads"
         );
+        ensure!(
+            !self.is_local(shape)
+                || shape
+                    .ranks_per_node
+                    .is_none_or(|count| count >= shape.ranks),
+            "`ranks-per-node` asks for several nodes, but these ranks would all run on this \
+             machine: submit them to Slurm, or name hosts with --launcher"
+        );
         let most = 16 * usable_cores().max(4);
         ensure!(
             !self.is_local(shape) || shape.ranks <= most,
@@ -86,10 +94,11 @@ impl Launcher {
             Self::Mpirun => mpirun(ranks),
             Self::Srun => srun(shape),
             Self::Custom(words) => {
-                let threads = shape.threads.to_string();
+                let per_node = shape.ranks_per_node.unwrap_or(shape.ranks);
                 let fill = |word: &String| {
                     word.replace("{ranks}", &ranks)
-                        .replace("{threads}", &threads)
+                        .replace("{threads}", &shape.threads.to_string())
+                        .replace("{ranks-per-node}", &per_node.to_string())
                 };
                 let mut line: Vec<String> = words.iter().map(fill).collect();
                 if !words.iter().any(|word| word.contains("{ranks}")) {

@@ -13,6 +13,9 @@ use crate::slurm::Resources;
 use crate::workload::{Key, Keys, Kind, WORKLOAD, options};
 use crate::{Harness, quantity, suggest};
 
+const MOST_EXPERIMENTS: usize = 10_000;
+/// The most values in a suite, once its ranges are spelled out.
+const MOST_VALUES: usize = 10 * MOST_CASES;
 const SECTIONS: [&str; 5] = ["name", "defaults", "experiment", "models", "slurm"];
 const EXPERIMENT_KEYS: [&str; 7] = [
     WORKLOAD,
@@ -48,8 +51,15 @@ pub(super) fn suite(source: &Source<'_>, harness: &Harness) -> Result<Suite> {
     let defaults = defaults.map(|node| node.entries()).transpose()?;
     let defaults = defaults.unwrap_or_default();
     let mut used = HashSet::new();
-    for node in experiments.iter().flat_map(Node::items) {
-        let experiment = experiment(node, &defaults, &mut used, harness)?;
+    let mut room = MOST_VALUES;
+    let experiments: Vec<Node<'_>> = experiments.iter().flat_map(Node::items).collect();
+    ensure!(
+        experiments.len() <= MOST_EXPERIMENTS,
+        "{} is past the limit of {MOST_EXPERIMENTS} experiments",
+        source.origin
+    );
+    for node in experiments {
+        let experiment = experiment(node, &defaults, &mut used, &mut room, harness)?;
         suite.experiments.push(experiment);
     }
     let Some(first) = suite.experiments.first() else {
@@ -115,6 +125,7 @@ fn experiment(
     node: Node<'_>,
     defaults: &Entries<'_>,
     used: &mut HashSet<String>,
+    room: &mut usize,
     harness: &Harness,
 ) -> Result<Experiment> {
     let mut entries = node.entries()?;
@@ -133,7 +144,9 @@ fn experiment(
     let mut matrices = |name: &str| -> Result<Vec<Matrix>> {
         let tables = entries.shift_remove(name);
         let tables = tables.iter().flat_map(Node::items);
-        tables.map(|node| matrix(node.entries()?, keys)).collect()
+        tables
+            .map(|node| matrix(node.entries()?, keys, room))
+            .collect()
     };
     let (variants, exclude) = (matrices("variants")?, matrices("exclude")?);
     let [baseline, scaling, metric] =
@@ -145,7 +158,7 @@ fn experiment(
         baseline: baseline.map(|node| single(node, keys)).transpose()?,
         scaling: scaling.map(scaling_kind).transpose()?,
         metric: metric.map(|node| node.text()).transpose()?,
-        matrix: matrix(entries, keys)?,
+        matrix: matrix(entries, keys, room)?,
         workload,
     })
 }
@@ -164,7 +177,7 @@ fn single(node: Node<'_>, keys: &Keys) -> Result<Case> {
     node.entries()?.into_iter().map(entry).collect()
 }
 
-fn matrix(mut entries: Entries<'_>, keys: &Keys) -> Result<Matrix> {
+fn matrix(mut entries: Entries<'_>, keys: &Keys, room: &mut usize) -> Result<Matrix> {
     let mut matrix = Matrix::default();
     if let Some(node) = entries.shift_remove("predicted") {
         let time = node.blame(quantity::duration(&node.text()?))?;
@@ -197,6 +210,10 @@ fn matrix(mut entries: Entries<'_>, keys: &Keys) -> Result<Matrix> {
             "{}: `{name}` has no values",
             node.place()
         );
+        let left = room.checked_sub(values.len());
+        *room = node.blame(
+            left.with_context(|| format!("the suite is past the limit of {MOST_VALUES} values")),
+        )?;
         matrix.axes.insert(key.name.clone(), values);
     }
     Ok(matrix)
@@ -209,31 +226,34 @@ fn value(key: &Key, node: Node<'_>) -> Result<Value> {
 
 /// `{ from = 8, to = "1M", factor = 2 }`, or with a `step`. It stops just past the limit of cases.
 fn range(key: &Key, node: Node<'_>) -> Result<Vec<Value>> {
+    node.blame(spell_range(key, node.entries()?))
+}
+
+fn spell_range(key: &Key, mut entries: Entries<'_>) -> Result<Vec<Value>> {
     const PARTS: [&str; 4] = ["from", "to", "factor", "step"];
-    let place = node.place();
     ensure!(
         matches!(key.kind, Kind::Integer | Kind::Size),
-        "{place}: `{}` takes no range; list its values",
+        "`{}` takes no range; list its values",
         key.name
     );
-    let mut entries = node.entries()?;
     let parts = PARTS.map(|name| entries.shift_remove(name));
-    if let Some((name, node)) = entries.first() {
-        return node.blame(Err(suggest::unknown("key", name, PARTS)));
+    if let Some(name) = entries.keys().next() {
+        return Err(suggest::unknown("key", name, PARTS));
     }
-    let [from, to, factor, step] = parts.map(|part| match part.map(|node| value(key, node)) {
-        None => Ok(None),
-        Some(Ok(Value::Int(number))) if number >= 0 => Ok(Some(number)),
-        Some(Ok(other)) => bail!("{place}: {other} is out of range"),
-        Some(Err(error)) => Err(error),
-    });
+    let [from, to, factor, step] =
+        parts.map(|part| match part.map(|node| key.parse(&node.text()?)) {
+            None => Ok(None),
+            Some(Ok(Value::Int(number))) if number >= 0 => Ok(Some(number)),
+            Some(Ok(other)) => bail!("{other} is out of range"),
+            Some(Err(error)) => Err(error),
+        });
     let (Some(from), Some(to)) = (from?, to?) else {
-        bail!("{place}: a range needs `from` and `to`");
+        bail!("a range needs `from` and `to`");
     };
     let (factor, step) = match (factor?, step?) {
         (Some(factor), None) if factor > 1 && from > 0 => (factor, 0),
         (None, Some(step)) if step > 0 => (1, step),
-        _ => bail!("{place}: a range needs a `step`, or a `factor` above 1 and a `from` above 0"),
+        _ => bail!("a range needs a `step`, or a `factor` above 1 and a `from` above 0"),
     };
     let next = |value: &i64| value.checked_mul(factor)?.checked_add(step);
     let values = std::iter::successors(Some(from), next).take_while(|value| *value <= to);
