@@ -2,7 +2,7 @@
 
 The peer of `dmlbench train --device cuda`. PyTorch gets its fastest settings: fused SGD, cuDNN's
 autotuner with every algorithm allowed, both image layouts, and one batch that is already on the
-GPU. Prints one JSON object per line.
+GPU. Prints a Markdown table; with --against, dmlbench's times and speedups are in it too.
 
     python torch_gpu_step.py --model mlp:784-1024-1024-10 --batch 256 --precision fp32 bf16
 """
@@ -12,6 +12,7 @@ import itertools
 import json
 import statistics
 from collections.abc import Callable
+from pathlib import Path
 
 import torch
 from torch import nn
@@ -98,6 +99,26 @@ def seconds_per_step(step: Step, steps: int) -> float:
     return float(statistics.median(rounds)) / 1e3 / steps
 
 
+def fastest_steps(options: argparse.Namespace, precision: str) -> tuple[float, float]:
+    """Seconds of an eager step and of a graph's, each in the layout that suits it best."""
+    eager, graph = [], []
+    for layout in LAYOUTS if options.model in VGG_BLOCKS else ["nchw"]:
+        step = training_step(options, precision, layout)
+        eager.append(seconds_per_step(step, options.steps))
+        graph.append(seconds_per_step(as_graph(step), options.steps))
+    return min(eager), min(graph)
+
+
+def dmlbench_steps(export: Path) -> dict[str, float]:
+    """Seconds of a step by precision. A case leaves out its default, fp32."""
+    rows = json.loads(export.read_text())
+    return {
+        row["case"].get("precision", "fp32"): row["estimate"]
+        for row in rows
+        if row["metric"] == "time"
+    }
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", required=True, help="mlp:WIDTHS, vgg16 or vgg19")
@@ -108,24 +129,22 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=100, help="steps in each timed round")
     parser.add_argument("--lr", type=float, default=0.001)
     parser.add_argument("--momentum", type=float, default=0.9)
+    parser.add_argument("--against", type=Path, help="`dmlbench export --format json` of the same")
     options = parser.parse_args()
 
     torch.manual_seed(0)
     torch.backends.cudnn.benchmark = True
-    layouts = list(LAYOUTS) if options.model in VGG_BLOCKS else ["nchw"]
-    for precision, layout in itertools.product(options.precision, layouts):
-        step = training_step(options, precision, layout)
-        result = {
-            "model": options.model,
-            "batch": options.batch,
-            "precision": precision,
-            "layout": layout,
-            "eager": seconds_per_step(step, options.steps),
-            "graph": seconds_per_step(as_graph(step), options.steps),
-            "torch": torch.__version__,
-            "gpu": torch.cuda.get_device_name(),
-        }
-        print(json.dumps(result), flush=True)
+    ours = dmlbench_steps(options.against) if options.against else {}
+    print(f"{options.model}, batch {options.batch}, on {torch.cuda.get_device_name()}")
+    print(f"PyTorch {torch.__version__}; microseconds per step\n")
+    print("| precision | eager | graph | dmlbench | over eager | over graph |")
+    print("|---|--:|--:|--:|--:|--:|")
+    for precision in options.precision:
+        peers = fastest_steps(options, precision)
+        cells = [precision, *(f"{seconds * 1e6:.1f}" for seconds in peers)]
+        if (seconds := ours.get(precision)) is not None:
+            cells += [f"{seconds * 1e6:.1f}", *(f"{peer / seconds:.2f}" for peer in peers)]
+        print(f"| {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

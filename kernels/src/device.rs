@@ -10,6 +10,10 @@ use crate::{
 /// Algorithms that a device chose by timing them, by the problem they solve.
 pub type Choices = BTreeMap<String, String>;
 
+/// How each key of [`Choices`] begins. It goes on with the GPU and the library,
+/// so a choice is never applied to others.
+pub const CHOICE_PREFIX: &str = "tuned on ";
+
 /// A run of kernels, given to [`Device::aside`] or [`Device::replay`].
 pub type Body<'a> = &'a mut dyn FnMut(&mut dyn Device) -> Result<()>;
 

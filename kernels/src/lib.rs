@@ -33,7 +33,7 @@ mod transfer;
 
 #[cfg(feature = "cuda")]
 pub use cuda::ForeignStream;
-pub use device::{Body, Choices, Device};
+pub use device::{Body, CHOICE_PREFIX, Choices, Device};
 pub use error::{Error, Result};
 pub use half::{bf16, f16};
 pub use layer::{Activation, Conv, Image, Layer, Pool};

@@ -10,6 +10,10 @@ fn refuse<T>() -> Result<T> {
     Err(Error::Unsupported(message.into()))
 }
 
+pub(crate) fn check_present() -> Result<()> {
+    refuse()
+}
+
 pub(crate) fn open(_: &DeviceOptions) -> Result<Box<dyn Device>> {
     refuse()
 }

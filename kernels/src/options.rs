@@ -30,6 +30,17 @@ pub enum DeviceKind {
     Cuda,
 }
 
+impl DeviceKind {
+    /// Fails as [`open`] would where this machine lacks the driver, a GPU or a
+    /// library that every model needs. It takes none of a GPU's memory.
+    pub fn check_present(self) -> Result<()> {
+        match self {
+            Self::Cpu => Ok(()),
+            Self::Cuda => crate::cuda::check_present(),
+        }
+    }
+}
+
 /// The arithmetic of matrix products. Master weights are always `f32`.
 #[derive(
     Debug,

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use dmlbench_reports::Results;
 use itertools::Itertools;
 
-use super::{Campaign, Contender, Store, in_place, unfinished_blocks};
+use super::{Campaign, Contender, Store, Tuned, in_place, unfinished_blocks};
 use crate::exit::Exit;
 use crate::launch::Outer;
 use crate::suite::{Plan, Suite};
@@ -59,6 +59,9 @@ pub(crate) struct RunFlags {
     /// The HDF5 file for the base binary's results
     #[arg(long, value_name = "F.h5", requires = "base_binary")]
     base_out: Option<PathBuf>,
+    /// What the run that this one repeats had tuned.
+    #[arg(skip)]
+    pub(crate) tuned: Tuned,
 }
 
 impl OutputFlags {
@@ -130,7 +133,8 @@ impl RunFlags {
             self.block.is_none() || self.output.dry_run,
             "--block is for one launch under your own mpirun or srun"
         );
-        let campaign = Campaign::new(&suite, &self.launch, harness)?;
+        let mut campaign = Campaign::new(&suite, &self.launch, harness)?;
+        campaign.inherited = self.tuned.clone();
         let earlier = self.output.earlier(&suite, &campaign.plan, out)?;
         if self.output.dry_run {
             return describe(&campaign, earlier.as_ref()).map(|()| None);

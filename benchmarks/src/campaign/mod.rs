@@ -4,11 +4,13 @@ mod flags;
 mod in_place;
 mod progress;
 mod store;
+mod tuned;
 
 use std::collections::HashSet;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use dmlbench_kernels::DeviceKind;
 use dmlbench_reports::{Case, Evidence, Launch, Record, Results, Status, Summary, names};
 use itertools::{Itertools, iproduct};
 use rand::SeedableRng;
@@ -17,6 +19,7 @@ use rand_pcg::Pcg64;
 
 pub(crate) use flags::{LaunchFlags, OutputFlags, RunFlags};
 pub(crate) use store::{Store, suite_of};
+pub(crate) use tuned::Tuned;
 
 use crate::launch::{self, Job, Launcher};
 use crate::suite::{Plan, Suite};
@@ -31,6 +34,8 @@ pub(crate) struct Campaign<'a> {
     pub(crate) plan: Plan,
     launcher: Launcher,
     quiet: bool,
+    /// What an earlier run of the same suite tuned.
+    inherited: Tuned,
 }
 
 /// A binary under test, and where its launches go. The gate interleaves two.
@@ -54,6 +59,7 @@ impl<'a> Campaign<'a> {
             plan: Plan::of(suite, harness)?,
             launcher: Launcher::choose(flags.launcher.as_deref())?,
             quiet: flags.quiet,
+            inherited: Tuned::default(),
         })
     }
 
@@ -176,6 +182,7 @@ impl<'a> Campaign<'a> {
             block,
             timeout: self.suite.settings.timeout(),
             bind: self.launcher.is_local(shape),
+            choices: Vec::new(),
         })
     }
 
@@ -203,7 +210,11 @@ impl<'a> Campaign<'a> {
         let mut launch = contender.store.launch(block, shape);
         self.describe(&mut launch, self.launcher.describe(shape));
         while let rest @ [_, ..] = &cases[launch.records.len()..] {
-            let job = self.job(block, shape, rest)?;
+            let mut job = self.job(block, shape, rest)?;
+            if shape.device == DeviceKind::Cuda {
+                let tuned = self.inherited.clone().with(&contender.store.results);
+                job.choices = rest.iter().map(|case| tuned.of(case)).collect();
+            }
             let command = self.launcher.command(shape, &contender.binary);
             let mut started = |index: usize| {
                 rest.get(index)

@@ -6,7 +6,7 @@ use anyhow::{Result, ensure};
 use dmlbench_reports::{Provenance, Results};
 
 use super::Command;
-use crate::campaign::{self, RunFlags};
+use crate::campaign::{self, RunFlags, Tuned};
 use crate::exit::Exit;
 use crate::suite::Settings;
 use crate::{Harness, output, provenance, results};
@@ -43,6 +43,7 @@ impl Command for Rerun {
             "a rerun needs a file of its own; `dmlbench resume` completes this one"
         );
 
+        self.flags.tuned = Tuned::default().with(&old);
         let new = self.flags.execute(suite, harness)?;
         let exit = new.as_ref().map_or(Ok(Exit::Success), results::show)?;
         let mut then = facts(&old);

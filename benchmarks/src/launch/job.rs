@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use dmlbench_kernels::Choices;
 use dmlbench_reports::{Case, Provenance, Record, Status};
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +25,9 @@ pub(crate) struct Job {
     pub(crate) timeout: Duration,
     /// Whether ranks take cores for themselves, because no launcher has bound them.
     pub(crate) bind: bool,
+    /// For each case on a GPU, the algorithms that its earlier launches tuned.
+    #[serde(default)]
+    pub(crate) choices: Vec<Choices>,
 }
 
 impl Job {

@@ -50,6 +50,9 @@ impl Launcher {
 
     /// Refuses a shape that this launcher cannot start.
     pub(crate) fn check(&self, shape: &Shape) -> Result<()> {
+        if self.is_local(shape) && shape.transport != Transport::Simulated {
+            shape.device.check_present()?;
+        }
         let words = self.words(shape);
         let Some(program) = words.first() else {
             return Ok(());

@@ -7,6 +7,7 @@ use std::sync::mpsc::Sender;
 
 use anyhow::{Context, Result};
 use dmlbench_collectives::{Communicator, run_threads};
+use dmlbench_kernels::Choices;
 use dmlbench_reports::{Case, Evidence};
 use itertools::Itertools;
 use serde::Serialize;
@@ -117,7 +118,7 @@ fn run_cases(
             alarm.or_broken(Event::Started(index).send().context("the parent is gone"));
         }
         let shares = runner
-            .run(case)
+            .run(case, job.choices.get(index))
             .unwrap_or_else(|error| alarm.fail(format_args!("{error:#}")));
         if let Some((record, facts)) = Share::join(shares, placement.oversubscribed()) {
             alarm.or_broken(keep(Entry::Facts(facts)).and_then(|()| keep(Entry::Record(record))));
@@ -149,7 +150,7 @@ struct Runner<'a> {
 
 impl Runner<'_> {
     /// All ranks' shares on rank 0, and none elsewhere.
-    fn run(&self, case: &Case) -> Result<Vec<Share>> {
+    fn run(&self, case: &Case, choices: Option<&Choices>) -> Result<Vec<Share>> {
         self.comm.barrier()?;
         if let Some(watchdog) = &self.watchdog {
             watchdog.send(())?;
@@ -182,6 +183,7 @@ impl Runner<'_> {
             world,
             block: self.job.block,
             local_rank: self.local_rank,
+            choices,
             opened: None,
         };
         let record = workload.run(&case, &mut rank)?;

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use dmlbench_collectives::Communicator;
-use dmlbench_kernels::{Device, DeviceInfo, DeviceOptions, Precision};
+use dmlbench_kernels::{Choices, Device, DeviceInfo, DeviceOptions, Precision};
 use dmlbench_reports::{Case, Evidence, Record};
 
 use super::World;
@@ -19,6 +19,8 @@ pub struct Rank<'a> {
     /// The launch's number. Noise that should differ between launches can be seeded with it.
     pub block: u32,
     pub(crate) local_rank: usize,
+    /// What earlier launches of the case tuned.
+    pub(crate) choices: Option<&'a Choices>,
     /// The device that was opened last.
     pub(crate) opened: Option<DeviceInfo>,
 }
@@ -26,12 +28,15 @@ pub struct Rank<'a> {
 impl Rank<'_> {
     /// Opens the case's device. Ranks that turn out to share a GPU are labelled oversubscribed.
     pub fn open_device(&mut self, precision: Precision) -> Result<Box<dyn Device>> {
-        let device = dmlbench_kernels::open(&DeviceOptions {
+        let mut device = dmlbench_kernels::open(&DeviceOptions {
             kind: self.world.device,
             precision,
             threads: self.world.threads,
             local_rank: self.local_rank,
         })?;
+        if let Some(choices) = self.choices {
+            device.adopt(choices);
+        }
         self.opened = Some(device.info().clone());
         Ok(device)
     }

@@ -113,3 +113,14 @@ mod launchers {
             .fails(2, "no slots left");
     }
 }
+
+#[test]
+fn a_missing_gpu_is_one_error_before_any_launch() {
+    let sandbox = Sandbox::new();
+    let mut command = sandbox.command(
+        "dmlbench train --device cuda --precision fp32,bf16 --transport threads --out r.h5",
+    );
+    let ran = Ran::of(command.env("CUDA_VISIBLE_DEVICES", "")).fails(2, "CUDA");
+    assert_prompt_and_single(&ran);
+    assert!(!sandbox.path("r.h5").exists());
+}

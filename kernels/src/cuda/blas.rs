@@ -13,7 +13,7 @@ use cudarc::cublaslt::sys::{
 
 use super::lane::Lane;
 use super::launch::Tensor;
-use super::status::{Status, output, require_library};
+use super::status::{Status, dotted, output, require_library};
 use crate::{DType, Result};
 
 const DESCRIBE: &str = "describe a matrix product";
@@ -220,25 +220,20 @@ fn preferences(shape: &Shape) -> Result<Owned<sys::cublasLtMatmulPreferenceOpaqu
     }
 }
 
+pub(super) fn version() -> Result<String> {
+    require_library("cuBLASLt (libcublasLt.so)", sys::is_culib_present)?;
+    // SAFETY: the library is present.
+    Ok(dotted(unsafe { sys::cublasLtGetVersion() }))
+}
+
 pub(super) struct Blas(Owned<sys::cublasLtContext>);
 
 impl Blas {
     pub(super) fn new() -> Result<Self> {
-        require_library("cuBLASLt (libcublasLt.so)", sys::is_culib_present)?;
+        version()?;
         // SAFETY: the library is present, and the pointer is to a local.
         let handle = output("start cuBLASLt", |out| unsafe { sys::cublasLtCreate(out) })?;
         Ok(Self(Owned(handle, sys::cublasLtDestroy)))
-    }
-
-    pub(super) fn version(&self) -> String {
-        // SAFETY: the library is present.
-        let version = unsafe { sys::cublasLtGetVersion() };
-        format!(
-            "{}.{}.{}",
-            version / 10_000,
-            version / 100 % 100,
-            version % 100
-        )
     }
 
     /// The library's suggestions, best first. There may be none.

@@ -9,7 +9,7 @@ use std::rc::Rc;
 use cudarc::cudnn::sys::cudnnBackendHeurMode_t::{CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK};
 
 use super::descriptor::Descriptor;
-use super::dnn::{Dnn, Executable, Fusion, Shape, Unknown};
+use super::dnn::{self, Dnn, Executable, Fusion, Shape, Unknown};
 use super::lane::Lane;
 use super::launch::{Tensor, alignment};
 use super::tune::Context;
@@ -203,7 +203,12 @@ impl Convolutions {
         let run = |method: usize, lane: &Lane| plan.methods[method].run(dnn, lane, pass);
         let choice = match plan.choice {
             Some(choice) => choice,
-            None => context.choose(&problem, plan.methods.len(), &run)?,
+            None => context.choose(
+                &format!("cuDNN {}", dnn::version()?),
+                &problem,
+                plan.methods.len(),
+                &run,
+            )?,
         };
         run(choice, context.lane)?;
         plan.choice = Some(choice);

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::fmt;
 
-use super::blas::{Algorithm, Blas, Matmul, Operands, Shape};
+use super::blas::{self, Algorithm, Blas, Matmul, Operands, Shape};
 use super::kernels::NARROW_OUTPUTS;
 use super::lane::Lane;
 use super::launch::{Tensor, alignment};
@@ -128,7 +128,7 @@ impl Plan {
 
 pub(super) struct Products {
     plans: HashMap<Problem, Plan>,
-    pub(super) blas: Blas,
+    blas: Blas,
     precision: Precision,
 }
 
@@ -199,15 +199,20 @@ impl Products {
         };
         let choice = match plan.choice {
             Some(choice) => choice,
-            None => context.choose(&problem, plan.methods.len(), &|method, lane| {
-                // Trials must not add to the caller's matrix.
-                let c = if beta == 0.0 {
-                    c
-                } else {
-                    lane.staging.reserve(c.dtype, c.len)?
-                };
-                plan.run(blas, method, lane, &Operands { c, ..operands }, extra)
-            })?,
+            None => context.choose(
+                &format!("cuBLASLt {}", blas::version()?),
+                &problem,
+                plan.methods.len(),
+                &|method, lane| {
+                    // Trials must not add to the caller's matrix.
+                    let c = if beta == 0.0 {
+                        c
+                    } else {
+                        lane.staging.reserve(c.dtype, c.len)?
+                    };
+                    plan.run(blas, method, lane, &Operands { c, ..operands }, extra)
+                },
+            )?,
         };
         plan.choice = Some(choice);
         plan.run(blas, choice, context.lane, &operands, extra)

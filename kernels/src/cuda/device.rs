@@ -1,6 +1,5 @@
 //! [`Device`] for one rank on one GPU.
 
-use super::compile;
 use super::conv::{Convolutions, Pass};
 use super::dense::{Finish, Products};
 use super::dnn::Unknown;
@@ -9,6 +8,7 @@ use super::lane::Lane;
 use super::launch::Tensor;
 use super::stream::{Event, Priority, Stream};
 use super::tune::Context;
+use super::{blas, compile};
 use crate::sync::{Moment, Recording};
 use crate::{
     BackwardInput, BackwardWeights, Body, Choices, CrossEntropy, Device, DeviceInfo, DeviceOptions,
@@ -18,6 +18,12 @@ use crate::{
 
 const MAIN_LANE: usize = 0;
 const SIDE_LANES: usize = 4;
+
+pub(crate) fn check_present() -> Result<()> {
+    gpu::count()?;
+    compile::version()?;
+    blas::version().map(drop)
+}
 
 pub(crate) fn open(options: &DeviceOptions) -> Result<Box<dyn Device>> {
     let precision = options.precision;
@@ -45,7 +51,7 @@ pub(crate) fn open(options: &DeviceOptions) -> Result<Box<dyn Device>> {
         versions: vec![
             ("cuda", driver),
             ("nvrtc", nvrtc),
-            ("cublaslt", products.blas.version()),
+            ("cublaslt", blas::version()?),
         ],
     };
     let priority = |lane| {

@@ -11,7 +11,7 @@ use cudarc::cudnn::sys::{
 use super::descriptor::{Descriptor, Note};
 use super::lane::Lane;
 use super::launch::Tensor;
-use super::status::{Status, output, require_library};
+use super::status::{Status, dotted, output, require_library};
 use crate::{Conv, DType, Error, Image, Precision, Result};
 
 /// The identifiers of a graph's tensors, in the order that [`Dnn::run`] takes them.
@@ -242,9 +242,19 @@ pub(super) struct Executable {
 
 pub(super) struct Dnn(sys::cudnnHandle_t);
 
+pub(super) fn version() -> Result<String> {
+    const NAME: &str = "cuDNN 9 (libcudnn.so.9)";
+    require_library(NAME, sys::is_culib_present)?;
+    // SAFETY: the library is present.
+    match unsafe { sys::cudnnGetVersion() } {
+        ..90_000 => Err(Error::MissingLibrary(NAME)),
+        version => Ok(dotted(version)),
+    }
+}
+
 impl Dnn {
     pub(super) fn new() -> Result<Self> {
-        require_library("cuDNN 9 (libcudnn.so.9)", sys::is_culib_present)?;
+        version()?;
         // SAFETY: the library is present, and the pointer is to a local.
         output("start cuDNN", |out| unsafe { sys::cudnnCreate(out) }).map(Self)
     }

@@ -22,7 +22,7 @@ mod status;
 mod stream;
 mod tune;
 
-pub(crate) use device::open;
+pub(crate) use device::{check_present, open};
 pub use foreign::ForeignStream;
 pub(crate) use memory::{allocate, allocate_pinned, copy, reduce};
 pub(crate) use stream::{Event, Graph};

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::lane::Lane;
 use super::stream::{Event, Priority};
-use crate::{Choices, Error, Result};
+use crate::{CHOICE_PREFIX, Choices, Error, Result};
 
 /// Short kernels are timed in a graph of about this length, which hides their launches.
 const TRIAL: Duration = Duration::from_micros(500);
@@ -31,11 +31,13 @@ impl Context<'_> {
     /// The adopted choice for `problem`, or else the fastest of its `methods`.
     pub(super) fn choose(
         &mut self,
+        library: &str,
         problem: &dyn Display,
         methods: usize,
         run: Run,
     ) -> Result<usize> {
-        let key = problem.to_string();
+        let gpu = self.lane.stream.gpu.name()?;
+        let key = format!("{CHOICE_PREFIX}{gpu} with {library}: {problem}");
         let adopted = self
             .choices
             .get(&key)
@@ -46,22 +48,22 @@ impl Context<'_> {
         if self.capturing {
             return Err(Error::argument(
                 "replay",
-                format!("{key} was not in the body's first run"),
+                format!("{problem} was not in the body's first run"),
             ));
         }
         for lane in self.all_lanes {
             lane.stream.synchronize()?;
         }
-        let choice = self.fastest(&key, methods, run)?;
+        let choice = self.fastest(problem, methods, run)?;
         self.choices.insert(key, choice.to_string());
         Ok(choice)
     }
 
-    fn fastest(&self, key: &str, methods: usize, run: Run) -> Result<usize> {
+    fn fastest(&self, problem: &dyn Display, methods: usize, run: Run) -> Result<usize> {
         // A lane of its own, so that the losers' workspaces are freed with it.
         let bench = Lane::new(self.lane.stream.gpu, Priority::Main)?;
         let mut best = Err(Error::Unsupported(format!(
-            "CUDA's libraries have no deterministic algorithm for {key}"
+            "CUDA's libraries have no deterministic algorithm for {problem}"
         )));
         for method in 0..methods {
             let to_beat = best.as_ref().map_or(Duration::MAX, |&(time, _)| time);
