@@ -128,12 +128,19 @@ impl Plan {
             };
             Ok(configs.into_iter().map(method).collect())
         };
-        let mut methods = suggest(Fusion::Nothing, CUDNN_HEUR_MODE_A, PLAIN_ENGINES)?;
-        // cuDNN answers with an error where it has no such engine, and these two kinds are optional.
-        methods.extend(
-            suggest(Fusion::Nothing, CUDNN_HEUR_MODE_FALLBACK, FALLBACK_ENGINES)
-                .unwrap_or_default(),
-        );
+        // cuDNN answers with an error where it has no such engine, and any one kind will do.
+        let fallbacks = suggest(Fusion::Nothing, CUDNN_HEUR_MODE_FALLBACK, FALLBACK_ENGINES);
+        let mut methods = match (
+            suggest(Fusion::Nothing, CUDNN_HEUR_MODE_A, PLAIN_ENGINES),
+            fallbacks,
+        ) {
+            (Err(error), Err(_)) => return Err(error),
+            (best, fallbacks) => [best, fallbacks]
+                .into_iter()
+                .flatten()
+                .flatten()
+                .collect::<Vec<_>>(),
+        };
         if problem.has_bias {
             let fusion = if problem.activation == Activation::Relu {
                 Fusion::BiasRelu

@@ -73,7 +73,13 @@ impl Plan {
             _ => {}
         }
         if has_bias || relu {
-            methods.extend(blas.algorithms(&fused)?.into_iter().map(Method::Fused));
+            // Not every shape and alignment has an epilogue.
+            methods.extend(
+                blas.algorithms(&fused)
+                    .into_iter()
+                    .flatten()
+                    .map(Method::Fused),
+            );
         }
         methods.extend(blas.algorithms(&plain)?.into_iter().map(Method::Plain));
         Ok(Self {

@@ -23,7 +23,7 @@ pub use problem::{Pass, Problem};
 use tensor::{GUARD, Tensor, is_integer, poison, reader, scramble};
 
 pub use crate::cpu::cpu_peak_flops;
-use crate::{Buffer, DType, Device, Error, Place, Precision, Result, Span, SpanMut};
+use crate::{Buffer, DType, Device, Error, Layer, Place, Precision, Result, Span, SpanMut};
 
 /// Terms of the reference to sum for one output. A larger output is sampled.
 const TERM_BUDGET: f64 = 4e6;
@@ -195,6 +195,14 @@ impl Probe {
     /// The error allowed: relative to a value plus its terms' 2-norm, and absolute, for underflow.
     fn tolerance(&self, dtype: DType) -> (f64, f64) {
         let multiplies = self.problem.flops().is_some();
+        // cuDNN rounds a weight gradient to the type of its inputs.
+        let dtype = match self.problem {
+            Problem::Layer {
+                layer: Layer::Conv(_),
+                ..
+            } => self.precision.dtype(),
+            _ => dtype,
+        };
         let relative = match dtype {
             _ if is_integer(dtype) => 0.0,
             DType::Bf16 if multiplies => 1.6e-2,
