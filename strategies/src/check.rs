@@ -11,17 +11,18 @@ use crate::{Options, Result, Sfb, weights};
 /// [`Options::memory`] is set, the weights file and every line of the data.
 pub fn check(options: &Options, ranks: usize) -> Result<()> {
     options.check_combination(ranks)?;
+    let options = &*options.resumed(ranks)?;
     Plan::estimated(options, ranks)?;
     if let Some(path) = &options.init {
         weights::check(path, &options.model)?;
     }
-    if let Some(path) = &options.save {
+    for path in options.save.iter().chain(&options.checkpoint) {
         let folder = path
             .parent()
             .filter(|folder| !folder.as_os_str().is_empty());
         require!(
-            !path.is_dir() && folder.is_none_or(|folder| folder.is_dir()),
-            "cannot save the weights as {}: it is not a file in an existing folder",
+            (path.is_file() || !path.exists()) && folder.is_none_or(|folder| folder.is_dir()),
+            "cannot write {}: it is not a file in an existing folder",
             path.display()
         );
     }
@@ -33,8 +34,10 @@ impl Options {
         let workers = ranks.saturating_sub(self.servers);
         Collective::allreduce(self.algo).check(ranks)?;
         require!(
-            self.servers == 0 || self.algo == Algorithm::PS,
-            "--servers needs --algo ps"
+            self.servers == 0
+                || self.algo == Algorithm::PS
+                || self.consistency.protocol.is_served(),
+            "--servers needs --algo ps or --protocol server"
         );
         require!(
             self.sync_every == 1 || self.servers == 0,
@@ -54,7 +57,11 @@ impl Options {
             !self.has_target() || self.eval_every != Some(0),
             "a target is found by testing, which --eval-every 0 turns off"
         );
-        Ok(())
+        require!(
+            self.checkpoint_every.is_none() || self.checkpoint.is_some(),
+            "--checkpoint-every needs --checkpoint FILE"
+        );
+        self.check_consistency(workers.max(1))
     }
 
     /// All of the data.
@@ -62,6 +69,7 @@ impl Options {
         let mut request = Request::new(&self.data, &self.model, self.batch);
         (request.test, request.seed, request.shuffle) =
             (self.test_data.as_deref(), self.seed, !self.no_shuffle);
+        request.first_step = self.first_step;
         request
     }
 }

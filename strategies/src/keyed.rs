@@ -12,6 +12,8 @@ pub(crate) enum Purpose {
     Class,
     Straggler,
     Jitter,
+    Coupon,
+    Priority,
 }
 
 /// The root of all draws for one seed and purpose.

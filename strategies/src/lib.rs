@@ -19,10 +19,13 @@
 //! ```
 
 mod check;
+mod checkpoint;
+mod consistency;
 pub mod data;
 mod engine;
 mod error;
 mod keyed;
+mod learners;
 pub mod model;
 mod options;
 mod outcome;
@@ -33,7 +36,8 @@ mod sync;
 pub mod weights;
 
 pub use check::check;
+pub use consistency::{Consistency, Priority, Protocol, Topology};
 pub use engine::train;
 pub use error::{Error, Result};
 pub use options::{Options, PerStage, Sfb, Strategy};
-pub use outcome::{Bar, Outcome, Point, StepSeconds, Verdict};
+pub use outcome::{Bar, Observations, Outcome, Point, StepSeconds, Verdict};

@@ -7,13 +7,16 @@ use std::str::FromStr;
 use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
 use clap::{Parser, ValueEnum};
 use dmlbench_collectives::{Algorithm, Operation};
-use dmlbench_kernels::Precision;
+use dmlbench_kernels::{Choices, Precision};
 use strum::VariantNames;
 
+use crate::Consistency;
 use crate::data::Source;
 use crate::model::Model;
 use crate::plan::Schedule;
 
+/// How often a run with a target is tested, unless the options say.
+const TESTS_WITH_A_TARGET: usize = 50;
 const MOST_SAMPLES: u64 = 1 << 24;
 const MOST_STEPS: u64 = 10_000_000;
 const MOST_MICROBATCHES: u64 = 4096;
@@ -82,7 +85,7 @@ pub struct Options {
     /// How training is spread over the ranks
     #[arg(long, default_value = "vertical")]
     pub strategy: Strategy,
-    /// mlp:784-1024-10, cnn, vgg16, vgg19, or a list of layers
+    /// mlp:784-1024-10, cnn, vgg16, vgg19, a list of layers, logistic:784, svm:784, mlr:784-10, l2-mlr:784-10 or metric:784-64
     #[arg(long, default_value = "mlp:784-1024-1024-10")]
     pub model: Model,
     /// A CSV, LIBSVM or IDX file, a folder of IDX files, or generated[:ROWS]
@@ -132,7 +135,7 @@ pub struct Options {
     /// The size of the allreduce's messages; 0 sends whole chunks
     #[arg(long, value_name = "SIZE", help_heading = "Synchronisation")]
     pub segment: Option<usize>,
-    /// With --algo ps, the last N ranks only serve; 0 puts a shard on every worker
+    /// With --algo ps or a parameter server, the last N ranks only serve; 0 puts a shard on every worker
     #[arg(long, value_name = "N", default_value = "0", value_parser = count(0, MOST_RANKS), help_heading = "Synchronisation")]
     pub servers: usize,
     /// Layers' gradients are reduced together once they reach this size
@@ -214,6 +217,26 @@ pub struct Options {
     /// Record the mean training loss of every N steps [default: at most 500 points]
     #[arg(long, value_name = "N", value_parser = count(1, MOST_STEPS), help_heading = "Progress")]
     pub log_every: Option<usize>,
+    /// Keep the weights, the optimizer's state and the step here
+    #[arg(long, value_name = "FILE", help_heading = "Progress")]
+    pub checkpoint: Option<PathBuf>,
+    /// Write the checkpoint every N steps, on the clock [default: only at the end]
+    #[arg(long, value_name = "N", value_parser = count(1, MOST_STEPS), help_heading = "Progress")]
+    pub checkpoint_every: Option<usize>,
+    /// Go on from this checkpoint; --steps stays the total
+    #[arg(long, value_name = "FILE", help_heading = "Progress")]
+    pub resume_from: Option<PathBuf>,
+
+    /// How the replicas may fall out of step.
+    #[command(flatten)]
+    pub consistency: Consistency,
+
+    /// The steps before the checkpoint, which `steps` then no longer counts.
+    #[arg(skip)]
+    pub(crate) first_step: usize,
+    /// The checkpoint's tuned choices.
+    #[arg(skip)]
+    pub(crate) choices: Choices,
 }
 
 impl Default for Options {
@@ -225,7 +248,9 @@ impl Default for Options {
 impl Options {
     /// Whether any delay is injected, which makes the timings emulated.
     pub fn is_emulated(&self) -> bool {
-        self.has_straggler() || self.input_rate.is_some()
+        self.has_straggler()
+            || self.input_rate.is_some()
+            || self.consistency.fail_server_at.is_some()
     }
 
     /// Whether any rank is made to straggle.
@@ -235,6 +260,16 @@ impl Options {
 
     pub(crate) fn has_target(&self) -> bool {
         self.target_accuracy.is_some() || self.target_loss.is_some()
+    }
+
+    /// The steps between two tests, if there are any.
+    pub(crate) fn test_interval(&self) -> Option<usize> {
+        let tests = if self.has_target() {
+            TESTS_WITH_A_TARGET
+        } else {
+            1
+        };
+        Some(self.eval_every.unwrap_or(self.steps.div_ceil(tests))).filter(|&every| every > 0)
     }
 
     pub(crate) fn factor_choice(&self) -> Sfb {
@@ -252,11 +287,11 @@ fn allreduces() -> impl TypedValueParser<Value = Algorithm> {
     PossibleValuesParser::new(known.map(Algorithm::name)).try_map(|name| name.parse::<Algorithm>())
 }
 
-fn count(least: u64, most: u64) -> RangedU64ValueParser<usize> {
+pub(crate) fn count(least: u64, most: u64) -> RangedU64ValueParser<usize> {
     (least..=most).into()
 }
 
-fn real(
+pub(crate) fn real(
     range: impl RangeBounds<f64> + Clone + Send + Sync + 'static,
 ) -> impl TypedValueParser<Value = f64> {
     move |text: &str| {

@@ -36,6 +36,28 @@ pub struct Outcome {
     pub notes: BTreeMap<String, String>,
     /// What this rank did during one late step.
     pub timeline: Vec<Bar>,
+    /// What a protocol of relaxed consistency saw on this rank.
+    pub observations: Observations,
+}
+
+/// One rank's view of a protocol of relaxed consistency. It is empty where the plan's own
+/// synchronisation ran.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Observations {
+    /// For each step that it computed, how many earlier steps were not fully in its weights.
+    pub staleness: Vec<usize>,
+    /// Events on this rank: `repeats`, `steps_overtaken`, `values_filtered`, `failovers`.
+    pub counts: BTreeMap<&'static str, usize>,
+    /// Figures of the whole run, known to workers: `spectral_gap`, `disagreement`,
+    /// `dual_objective`, `duality_gap`.
+    pub figures: BTreeMap<&'static str, f64>,
+    /// The bytes of all requests to a parameter server on this rank.
+    pub served: Option<usize>,
+    /// By step, how many gradients it computed.
+    pub(crate) gradients: Vec<usize>,
+    /// The memory of the protocol's own buffers.
+    pub(crate) buffer_bytes: usize,
 }
 
 /// How a run ended.

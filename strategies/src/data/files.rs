@@ -97,7 +97,7 @@ fn check_classes(classes: &[Vec<u8>], model: &Model) -> Result<(), Fault> {
         return Ok(());
     }
     Err(Fault::new(format!(
-        "it has {} classes ({}{}), but the model has {} outputs; in CSV the label is the column \
+        "it has {} classes ({}{}), but the model tells {} apart; in CSV the label is the column \
          named `label`, else the last",
         classes.len(),
         classes.iter().take(6).map(|name| quoted(name)).join(", "),

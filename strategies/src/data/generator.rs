@@ -9,6 +9,7 @@ use super::order::Share;
 use super::samples::{Features, SparseRows};
 use super::{DataError, Request, Samples, Splits};
 use crate::keyed::{self, Purpose};
+use crate::model::Objective;
 
 /// By default the dense training set has as many rows as fit in this many values.
 const DEFAULT_VALUES: usize = 1 << 24;
@@ -75,7 +76,10 @@ pub(super) fn sparse(
 }
 
 fn class_count(request: &Request) -> usize {
-    request.model.classes().min(super::labels::MAX_CLASSES)
+    match request.model.objective() {
+        Objective::Metric => 10,
+        _ => request.model.classes().min(super::labels::MAX_CLASSES),
+    }
 }
 
 /// Makes the features of rows from their keys and classes.

@@ -22,7 +22,7 @@ pub use error::DataError;
 pub use samples::Samples;
 pub use source::Source;
 
-use crate::model::Model;
+use crate::model::{Model, Objective};
 use order::{Order, Share};
 
 /// The most samples in a file.
@@ -46,6 +46,8 @@ pub struct Request<'a> {
     pub batch: usize,
     /// Without shuffling, step t takes rows t·batch onward, and starts over after the last.
     pub shuffle: bool,
+    /// The step of the whole training that the data set calls step 0.
+    pub first_step: usize,
     /// The slots of each global batch that this rank will ask for.
     pub slots: Range<usize>,
     /// This rank holds the test rows whose number modulo `test_parts` is in this range.
@@ -64,6 +66,7 @@ impl<'a> Request<'a> {
             seed: 0,
             batch,
             shuffle: true,
+            first_step: 0,
             slots: 0..batch,
             test_part: 0..1,
             test_parts: 1,
@@ -72,19 +75,19 @@ impl<'a> Request<'a> {
 
     /// Reads the files to their end and checks them against the model, holding no samples.
     pub fn check(&self) -> Result<(), DataError> {
-        self.read(Share::NONE, Share::NONE).map(drop)
+        self.order(&self.read(Share::NONE, Share::NONE)?).map(drop)
     }
 
     /// Reads or generates the samples that this rank needs.
     pub fn load(&self) -> Result<Dataset, DataError> {
         let test_share = Share::new(self.test_part.clone(), self.test_parts);
         let lanes = Share::new(self.slots.clone(), self.batch);
-        let mut share = match self.shuffle || self.slots.is_empty() {
+        let mut share = match self.shuffle || self.pins_rows() || self.slots.is_empty() {
             true => lanes,
             false => Share::ALL,
         };
         let mut splits = self.read(share.clone(), test_share.clone())?;
-        let order = Order::new(splits.train.total(), self.batch, self.shuffle, self.seed);
+        let order = self.order(&splits)?;
         if !order.has_lanes() && !self.slots.is_empty() && !share.is_all() {
             // Only now is the set known to be so small that any slot may get any row.
             share = Share::ALL;
@@ -94,7 +97,28 @@ impl<'a> Request<'a> {
             splits,
             order,
             share,
+            first_step: self.first_step,
         })
+    }
+
+    /// Dual ascent keeps state for each sample, which must therefore stay on one rank.
+    fn pins_rows(&self) -> bool {
+        self.model.objective() == Objective::DualCrossEntropy
+    }
+
+    fn order(&self, splits: &Splits) -> Result<Order, DataError> {
+        let rows = splits.train.total();
+        let mut order = Order::new(rows, self.batch, self.shuffle, self.seed);
+        if self.pins_rows() {
+            if rows < self.batch {
+                let cause = format!(
+                    "dual ascent needs distinct samples in a step; use --batch {rows} or less"
+                );
+                return Err(DataError::general(cause));
+            }
+            order.pin();
+        }
+        Ok(order)
     }
 
     fn read(&self, train: Share, test: Share) -> Result<Splits, DataError> {
@@ -120,6 +144,7 @@ pub struct Dataset {
     splits: Splits,
     order: Order,
     share: Share,
+    first_step: usize,
 }
 
 impl Dataset {
@@ -130,6 +155,7 @@ impl Dataset {
             order: Order::new(splits.train.total(), 1, false, 0),
             splits,
             share: Share::ALL,
+            first_step: 0,
         })
     }
 
@@ -153,7 +179,8 @@ impl Dataset {
     /// # Panics
     /// May panic if the slot was not requested.
     pub fn row(&self, step: usize, slot: usize) -> usize {
-        self.share.position(self.order.row(step, slot))
+        self.share
+            .position(self.order.row(self.first_step + step, slot))
     }
 
     /// Writes the features and labels of some slots of a step's global batch.

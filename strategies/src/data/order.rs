@@ -17,28 +17,45 @@ pub(super) struct Order {
     rows: usize,
     batch: usize,
     key: Option<u64>,
+    has_lanes: bool,
 }
 
 impl Order {
     pub(super) fn new(rows: usize, batch: usize, shuffle: bool, seed: u64) -> Self {
         let key = shuffle.then(|| keyed::key(seed, Purpose::Order));
-        Self { rows, batch, key }
+        let has_lanes = shuffle && rows / SHORTEST_LANE >= batch;
+        Self {
+            rows,
+            batch,
+            key,
+            has_lanes,
+        }
+    }
+
+    /// Keeps each row in one slot for good, however few rows there are. It needs a batch of them.
+    pub(super) fn pin(&mut self) {
+        self.has_lanes = true;
     }
 
     pub(super) fn has_lanes(&self) -> bool {
-        self.key.is_some() && self.rows / SHORTEST_LANE >= self.batch
+        self.has_lanes
     }
 
     pub(super) fn row(&self, step: usize, slot: usize) -> usize {
         let drawn = step * self.batch + slot;
-        match self.key {
-            None => drawn % self.rows,
-            Some(key) if self.has_lanes() => {
-                let length = (self.rows - slot).div_ceil(self.batch);
-                slot + self.batch * shuffled(keyed::draw(key, slot as u64), step, length)
-            }
-            Some(key) => shuffled(key, drawn, self.rows),
+        let pick = |key: Option<u64>, index, length| {
+            key.map_or(index % length, |key| shuffled(key, index, length))
+        };
+        if !self.has_lanes {
+            return pick(self.key, drawn, self.rows);
         }
+        let length = (self.rows - slot).div_ceil(self.batch);
+        slot + self.batch
+            * pick(
+                self.key.map(|key| keyed::draw(key, slot as u64)),
+                step,
+                length,
+            )
     }
 }
 

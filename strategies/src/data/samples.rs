@@ -142,6 +142,20 @@ impl Samples {
         }
     }
 
+    /// The features that some rows use, in ascending order, if the samples are sparse.
+    pub(crate) fn features_used(&self, rows: impl Iterator<Item = usize>) -> Option<Vec<u32>> {
+        let Features::Sparse(sparse) = &self.features else {
+            return None;
+        };
+        let mut features: Vec<u32> = rows
+            .flat_map(|row| sparse.row(row))
+            .map(|entry| entry.0)
+            .collect();
+        features.sort_unstable();
+        features.dedup();
+        Some(features)
+    }
+
     /// Takes the features as channels-first images of a shape, and makes them channels-last.
     pub(super) fn reshape(&mut self, shape: Image) {
         self.width = shape.elements();

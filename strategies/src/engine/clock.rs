@@ -115,7 +115,7 @@ pub(crate) struct Ticket(usize);
 #[derive(Default)]
 pub(crate) struct Clock {
     /// The step that intervals are charged to.
-    pub(super) step: usize,
+    pub(crate) step: usize,
     /// While it is set, nothing is charged to any step.
     pub(super) paused: bool,
     /// Seconds that kernels have spent advancing communication since the last mark.

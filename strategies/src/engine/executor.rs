@@ -3,8 +3,9 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use dmlbench_kernels::{DType, Device, Place, Sgd};
+use dmlbench_kernels::{DType, Device, Place};
 
+use super::AfterStep;
 use super::Rank;
 use super::activations::Activations;
 use super::blocks::{Block, Kernels, compile};
@@ -49,7 +50,7 @@ pub(crate) struct Executor {
 
 impl Executor {
     /// Allocates the stage, with zero weights. Every rank calls it at the same point.
-    pub(super) fn new(plan: Plan, this: &mut Rank) -> Result<Self> {
+    pub(crate) fn new(plan: Plan, this: &mut Rank) -> Result<Self> {
         let (options, rank) = (this.options, this.comm.rank());
         let model = &options.model;
         let footprint = Footprint::of(&plan.layout, plan.schedule, model, rank);
@@ -60,11 +61,7 @@ impl Executor {
         };
         let offsets = Offsets::new(model, footprint.layers.clone(), starts_bucket);
         let gradient = sync::gradient_arena(this, &plan, offsets.len())?;
-        let rule = Sgd {
-            momentum: options.momentum as f32,
-            weight_decay: options.weight_decay as f32,
-            ..Sgd::new(options.lr as f32)
-        };
+        let rule = options.rule();
         let mut network = Network {
             model: model.clone(),
             layers: footprint.layers.clone(),
@@ -90,7 +87,7 @@ impl Executor {
         Ok(executor)
     }
 
-    pub(super) fn forget_graphs(&mut self, this: &Rank) {
+    pub(crate) fn forget_graphs(&mut self, this: &Rank) {
         let program = self.plan.program(self.rank);
         let fuse = this.device.info().place != Place::Host;
         let blocks = |actions| compile(actions, &self.plan, &this.options.model, fuse);
@@ -102,7 +99,7 @@ impl Executor {
         &mut self,
         this: &mut Rank,
         steps: Range<usize>,
-        after: &mut dyn FnMut(&mut Rank, usize) -> Result<()>,
+        after: AfterStep,
     ) -> Result<()> {
         self.stretch = Stretch {
             steps: steps.clone(),
@@ -114,10 +111,8 @@ impl Executor {
             std::mem::take(&mut self.blocks),
         );
         for step in steps.clone() {
-            (self.step, this.clock.step) = (step, step);
-            if this.conditions.begin_step(this.comm, step)? {
-                this.clock.tick(this.device, Activity::Delay)?;
-            }
+            self.step = step;
+            this.begin_step(step)?;
             if step == steps.start {
                 self.run(this, &mut fill)?;
             }
@@ -128,8 +123,24 @@ impl Executor {
         self.settle(this)
     }
 
+    /// Runs the program of a plan with no buckets on one batch, which leaves its gradient.
+    pub(crate) fn gradient(&mut self, this: &mut Rank, batch: usize) -> Result<()> {
+        (self.stretch, self.step) = (
+            Stretch {
+                steps: batch..batch + 1,
+                test_rows: None,
+            },
+            batch,
+        );
+        this.feed.iter_mut().for_each(Feed::rewind);
+        let mut blocks = std::mem::take(&mut self.blocks);
+        self.run(this, &mut blocks)?;
+        self.blocks = blocks;
+        Ok(())
+    }
+
     /// This rank's share of the summed loss and of the correct rows, over `rows` test samples.
-    pub(super) fn evaluate(&mut self, this: &mut Rank, rows: usize) -> Result<Vec<f64>> {
+    pub(crate) fn evaluate(&mut self, this: &mut Rank, rows: usize) -> Result<Vec<f64>> {
         let training_totals =
             std::mem::replace(&mut this.totals, this.device.alloc(DType::F64, 2)?);
         let gradient_scale = self.network.gradient_scale.take();
@@ -241,9 +252,7 @@ impl Executor {
             self.wanted(microbatch).slots.len(),
             self.plan.layout.samples(self.rank),
         );
-        if this.conditions.read(this.comm, rows, ahead)? {
-            this.clock.tick(this.device, Activity::Input)?;
-        }
+        this.await_input(rows, ahead)?;
         let left =
             self.stretch.steps.len() * self.plan.layout.microbatches - self.serial(microbatch);
         let upcoming = (microbatch..microbatch + left).map(|microbatch| self.wanted(microbatch));

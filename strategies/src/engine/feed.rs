@@ -1,6 +1,7 @@
 //! Brings samples to a head stage. On a GPU the data is resident, and gathered there.
 
 use std::ops::Range;
+use std::rc::Rc;
 
 use dmlbench_kernels::{
     Buffer, DType, Device, Gather, Place, ReduceOp, Reduction, Result, SpanMut,
@@ -24,7 +25,7 @@ pub(crate) struct Wanted {
 }
 
 pub(crate) struct Feed {
-    dataset: Dataset,
+    dataset: Rc<Dataset>,
     /// The slots whose rows the dataset holds.
     held: Range<usize>,
     resident: Option<Resident>,
@@ -48,13 +49,15 @@ struct Table {
 }
 
 impl Feed {
+    /// Only a network gathers its samples `on_device`.
     pub(super) fn new(
         device: &mut dyn Device,
         dataset: Dataset,
         held: Range<usize>,
+        on_device: bool,
     ) -> Result<Self> {
         let mut resident = None;
-        if device.info().place != Place::Host {
+        if on_device && device.info().place != Place::Host {
             let counts: Vec<i64> = (0..=held.len() as i64).collect();
             let test = dataset
                 .test()
@@ -67,14 +70,18 @@ impl Feed {
             });
         }
         Ok(Self {
-            dataset,
+            dataset: Rc::new(dataset),
             held,
             resident,
         })
     }
 
+    pub(crate) fn dataset(&self) -> Rc<Dataset> {
+        self.dataset.clone()
+    }
+
     /// The number of test samples, here or on other ranks.
-    pub(super) fn test_rows(&self) -> usize {
+    pub(crate) fn test_rows(&self) -> usize {
         self.dataset.test().map_or(0, Samples::total)
     }
 

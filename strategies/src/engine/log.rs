@@ -139,6 +139,7 @@ impl Log {
             layouts: self.layouts,
             plan,
             notes: self.notes,
+            observations: Default::default(),
         })
     }
 

@@ -15,12 +15,17 @@ mod parameters;
 mod profile;
 mod rank;
 mod snapshot;
+mod stepper;
 mod trainer;
 mod transfers;
 
 pub(crate) use clock::{Activity, Clock, StepTime};
-use executor::Executor;
+pub(crate) use executor::Executor;
 pub(crate) use log::straggler_loss;
 pub(crate) use network::Network;
+pub(crate) use parameters::Parameters;
 pub(crate) use rank::Rank;
+pub(crate) use snapshot::Snapshot;
+pub(crate) use stepper::AfterStep;
+use stepper::Stepper;
 pub use trainer::train;

@@ -160,7 +160,7 @@ impl Network {
             .lease(piece.turn, 0..piece.rows)
     }
 
-    pub(super) fn bytes(&self) -> usize {
+    pub(crate) fn bytes(&self) -> usize {
         let factors = self.factors.values().map(Factors::bytes).sum::<usize>();
         self.parameters.bytes() + self.activations.bytes() + factors
     }

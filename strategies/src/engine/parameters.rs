@@ -6,7 +6,8 @@ use dmlbench_kernels::{
     ALIGNMENT, Arena, Buffer, DType, Device, Lease, Result, Sgd, Span, SpanMut, Update,
 };
 
-use super::snapshot::Snapshot;
+use super::{Rank, Snapshot};
+use crate::Options;
 use crate::model::Model;
 
 /// Every bucket starts at a multiple of this many elements, which suits 16-bit shadows too.
@@ -82,6 +83,23 @@ impl Parameters {
             stash: (0..stashes).map(|_| arena(dtype)).collect::<Result<_>>()?,
             offsets,
         })
+    }
+
+    /// All of a model, laid out as it says.
+    pub(crate) fn whole(device: &dyn Device, options: &Options) -> Result<Self> {
+        let offsets = Offsets::new(&options.model, 0..options.model.layers().len(), |_| false);
+        let gradient = Arena::new(device.alloc(DType::F32, offsets.len())?);
+        Self::new(device, offsets, gradient, options.rule(), 0)
+    }
+
+    /// Goes back to the state that a group's training starts from.
+    pub(crate) fn initialise(&mut self, this: &mut Rank, group: usize) -> crate::Result<()> {
+        let first = self.offsets.first_layer;
+        for layer in first..first + self.offsets.ranges.len() {
+            let state = Snapshot::initial(this.options, group, layer..layer + 1)?;
+            self.import(this.device, layer, &state)?;
+        }
+        Ok(())
     }
 
     /// Where some consecutive layers lie in the arenas.
@@ -193,7 +211,7 @@ impl Parameters {
         self.weights_changed(device, range)
     }
 
-    pub(super) fn bytes(&self) -> usize {
+    pub(crate) fn bytes(&self) -> usize {
         let arenas = [&self.weights, &self.gradient]
             .into_iter()
             .chain(&self.shadow)

@@ -3,11 +3,12 @@
 use std::time::Instant;
 
 use dmlbench_collectives::Communicator;
-use dmlbench_kernels::{Buffer, Choices, DType, Device};
+use dmlbench_kernels::{Buffer, Choices, DType, Device, ReduceOp, Reduction};
 
 use super::clock::{Activity, Clock};
 use super::conditions::Conditions;
 use super::feed::Feed;
+use crate::model::Objective;
 use crate::plan::Layout;
 use crate::{Error, Options, Result};
 
@@ -32,6 +33,7 @@ impl<'a> Rank<'a> {
         device: &'a mut dyn Device,
         layout: &Layout,
     ) -> Result<Self> {
+        device.adopt(&options.choices);
         let clock = Clock::default();
         if comm.ranks() > 1 {
             let (comm, polling) = (comm.clone(), clock.polling.clone());
@@ -54,8 +56,36 @@ impl<'a> Rank<'a> {
         })
     }
 
+    /// Charges what follows to `step`, and serves any delay that is due at its start.
+    pub(crate) fn begin_step(&mut self, step: usize) -> Result<()> {
+        self.clock.step = step;
+        if self.conditions.begin_step(self.comm, step)? {
+            self.clock.tick(self.device, Activity::Delay)?;
+        }
+        Ok(())
+    }
+
+    /// Waits for `rows` samples from an emulated reader that runs `ahead` samples ahead.
+    pub(crate) fn await_input(&mut self, rows: usize, ahead: usize) -> Result<()> {
+        if self.conditions.read(self.comm, rows, ahead)? {
+            self.clock.tick(self.device, Activity::Input)?;
+        }
+        Ok(())
+    }
+
+    /// Adds a loss and a count of correct rows that were found on the host.
+    pub(crate) fn add_to_totals(&mut self, more: [f64; 2]) -> Result<()> {
+        let (sum, more) = (
+            Reduction::accumulate(ReduceOp::Sum),
+            self.device.upload(more[..].into())?,
+        );
+        self.device
+            .reduce(sum, &[more.span()], self.totals.span_mut())?;
+        Ok(self.device.synchronize()?)
+    }
+
     /// Makes the kernels that have just been timed take as long as they would on a straggler.
-    pub(super) fn straggle(&mut self) -> Result<()> {
+    pub(crate) fn straggle(&mut self) -> Result<()> {
         if self.conditions.slows_kernels() {
             let seconds = self.clock.last_interval()?;
             self.conditions.stretch(self.comm, seconds)?;
@@ -103,5 +133,6 @@ fn feed(
     let mut request = options.data_request();
     (request.slots, request.test_part, request.test_parts) =
         (held.clone(), held.clone(), options.batch);
-    Ok(Some(Feed::new(device, request.load()?, held)?))
+    let is_network = options.model.objective() == Objective::CrossEntropy;
+    Ok(Some(Feed::new(device, request.load()?, held, is_network)?))
 }

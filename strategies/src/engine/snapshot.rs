@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hasher};
+use std::ops::Range;
 use std::path::Path;
 
 use dmlbench_collectives::{Communicator, ReduceOp};
 use itertools::Itertools;
 
-use super::{Executor, Rank};
+use super::{Activity, Executor, Rank, Stepper};
+use crate::checkpoint::{self, Replica};
 use crate::plan::{Layout, Plan};
 use crate::{Error, Options, Result, weights};
 
@@ -24,8 +26,12 @@ pub(crate) struct Snapshot {
 }
 
 impl Snapshot {
-    fn initial(options: &Options, layer: usize) -> Result<Self> {
-        let (model, layers) = (&options.model, layer..layer + 1);
+    /// The state that some layers of a group start from.
+    pub(crate) fn initial(options: &Options, group: usize, layers: Range<usize>) -> Result<Self> {
+        let model = &options.model;
+        if let Some(path) = &options.resume_from {
+            return checkpoint::read(path, group, model.parameter_range(layers));
+        }
         let mut values = vec![0.0; model.parameter_range(layers.clone()).len()];
         match &options.init {
             Some(path) => weights::load(path, model, layers, &mut values)?,
@@ -39,13 +45,13 @@ impl Snapshot {
 }
 
 impl Executor {
-    /// Goes back to the initial weights, at rest.
     pub(super) fn initialise(&mut self, this: &mut Rank) -> Result<()> {
-        for layer in self.plan.layout.layers(this.comm.rank()) {
-            let state = Snapshot::initial(this.options, layer)?;
-            self.network.parameters.import(this.device, layer, &state)?;
-        }
-        Ok(())
+        let group = self
+            .plan
+            .layout
+            .position(this.comm.rank())
+            .map_or(0, |position| position.group);
+        self.network.parameters.initialise(this, group)
     }
 
     /// Moves to another layout. Layers travel inside their group, with their optimizer state.
@@ -99,15 +105,17 @@ impl Executor {
         }
         Ok(moved)
     }
+}
 
+impl Stepper {
     /// Checks that all holders of each layer have the same bits. Returns a checksum of the model,
     /// or `None` if a weight is not finite. Every rank calls it.
     pub(super) fn verify(&self, this: &mut Rank) -> Result<Option<u64>> {
         // For each layer the greatest hash and, complemented, the least; then "not finite".
         let mut extremes = vec![i64::MIN; 2 * this.options.model.layers().len() + 1];
         let flag = extremes.len() - 1;
-        for layer in self.plan.layout.layers(this.comm.rank()) {
-            let weights = self.network.parameters.export(this.device, layer)?.weights;
+        for layer in self.plan().layout.layers(this.comm.rank()) {
+            let weights = self.export(this.device, layer)?.weights;
             let hash = checksum(bytemuck::cast_slice(&weights)) as i64;
             (extremes[2 * layer], extremes[2 * layer + 1]) = (hash, !hash);
             extremes[flag] = extremes[flag].max(i64::from(weights.iter().any(|w| !w.is_finite())));
@@ -130,25 +138,85 @@ impl Executor {
 
     /// Gathers the first group's weights on rank 0, which writes them. Every rank calls it.
     pub(super) fn save(&self, this: &mut Rank, path: &Path) -> Result<()> {
-        let (comm, rank, model) = (this.comm.uncounted(), this.comm.rank(), &this.options.model);
-        let mut all = vec![0.0; if rank == 0 { model.parameters() } else { 0 }];
-        for (layer, description) in model.layers().iter().enumerate() {
-            let holder = self.plan.layout.groups[0].holders(layer).start;
-            if rank == holder {
-                let weights = self.network.parameters.export(this.device, layer)?.weights;
-                match rank {
-                    0 => all[description.parameters()].copy_from_slice(&weights),
-                    _ => send(&comm, 0, &weights)?,
-                }
-            } else if rank == 0 {
-                receive(&comm, holder, &mut all[description.parameters()])?;
-            }
-        }
-        if rank == 0 {
-            weights::save(path, model, &all)?;
+        let all = self.gather(this, 0, false)?.weights;
+        if this.comm.rank() == 0 {
+            weights::save(path, &this.options.model, &all)?;
         }
         Ok(())
     }
+
+    /// Gathers the state after `steps` steps on rank 0, which writes it. Every rank calls it.
+    pub(super) fn checkpoint(&mut self, this: &mut Rank, path: &Path, steps: usize) -> Result<()> {
+        let (options, comm) = (this.options, this.comm.uncounted());
+        let settled = self.driven().map(|driven| driven.settle(this, steps));
+        let served_velocity = settled.transpose()?.flatten();
+        let mut replicas = Vec::new();
+        for group in 0..options.distinct_replicas(self.plan().layout.groups.len()) {
+            let mut state = self.gather(this, group, options.rule().momentum != 0.0)?;
+            state.velocity = served_velocity.clone().unwrap_or(state.velocity);
+            let mut duals = Vec::new();
+            if let Some(driven) = self.driven() {
+                duals = pass_to_first(&comm, group, driven.duals())?;
+            }
+            replicas.push(Replica { state, duals });
+        }
+        if comm.rank() == 0 {
+            checkpoint::write(
+                path,
+                options,
+                &self.plan().layout,
+                steps,
+                this.device.choices(),
+                &replicas,
+            )?;
+        }
+        let is_worker = comm.rank() < self.plan().layout.workers();
+        this.clock.tick(
+            this.device,
+            if is_worker {
+                Activity::Transfer
+            } else {
+                Activity::Pause
+            },
+        )
+    }
+
+    /// A group's state on rank 0, and nothing elsewhere.
+    fn gather(&self, this: &mut Rank, group: usize, with_velocity: bool) -> Result<Snapshot> {
+        let (comm, mut all) = (this.comm.uncounted(), Snapshot::default());
+        for layer in 0..this.options.model.layers().len() {
+            let holder = self.plan().layout.groups[group].holders(layer).start;
+            let own = (comm.rank() == holder).then(|| self.export(this.device, layer));
+            let own = own.transpose()?.unwrap_or_default();
+            all.weights
+                .extend(pass_to_first(&comm, holder, &own.weights)?);
+            if with_velocity {
+                all.velocity
+                    .extend(pass_to_first(&comm, holder, &own.velocity)?);
+            }
+        }
+        Ok(all)
+    }
+}
+
+/// The `values` of rank `from` on rank 0, and nothing elsewhere.
+fn pass_to_first(comm: &Communicator, from: usize, values: &[f32]) -> Result<Vec<f32>> {
+    let mut length = [values.len() as i64];
+    match comm.rank() {
+        0 if from == 0 => return Ok(values.to_vec()),
+        0 => {
+            comm.receive(Some(from), TAG, (&mut length[..]).into())?;
+            let mut values = vec![0.0; length[0] as usize];
+            receive(comm, from, &mut values)?;
+            return Ok(values);
+        }
+        rank if rank == from => {
+            comm.send(0, TAG, length[..].into())?;
+            send(comm, 0, values)?;
+        }
+        _ => {}
+    }
+    Ok(Vec::new())
 }
 
 fn send(comm: &Communicator, to: usize, values: &[f32]) -> Result<()> {

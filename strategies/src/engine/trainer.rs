@@ -7,19 +7,17 @@ use itertools::Itertools;
 use super::clock::Activity;
 use super::feed::Feed;
 use super::log::{Evaluation, Log};
-use super::{Executor, Rank, profile};
+use super::{Executor, Rank, Stepper, profile};
 use crate::error::require;
 use crate::plan::{Costs, Grid, Layout, Method, Plan, Tuner};
-use crate::{Options, Outcome, Result, Verdict};
-
-/// How often a run with a target is tested, unless the options say.
-const TESTS_WITH_A_TARGET: usize = 50;
+use crate::{Options, Outcome, Result, Verdict, consistency};
 
 /// Trains on this rank. Every rank of `comm` calls it, with the same options.
 ///
 /// It fails if replicas that should be bit-identical are not.
 pub fn train(options: &Options, comm: &Communicator, device: &mut dyn Device) -> Result<Outcome> {
     options.check_combination(comm.ranks())?;
+    let options = &*options.resumed(comm.ranks())?;
     let precision = device.info().precision;
     require!(
         precision == options.precision,
@@ -32,13 +30,14 @@ pub fn train(options: &Options, comm: &Communicator, device: &mut dyn Device) ->
         false => Costs::estimated(options, &grid),
     };
     let memory = memory_limit(options, comm, device)?;
-    let plan = Plan::fitting(options, &grid, &costs, memory)?;
+    let mut plan = Plan::fitting(options, &grid, &costs, memory)?;
+    consistency::assign_rows(options, &mut plan.layout)?;
 
     let mut this = Rank::new(options, comm, device, &plan.layout)?;
     let test_rows = count_test_rows(&this)?;
-    let mut executor = Executor::new(plan, &mut this)?;
-    let choices = warm_up(&mut executor, &mut this)?;
-    let mut log = Log::new(&mut this, &executor.plan.layout)?;
+    let mut stepper = Stepper::new(plan, &mut this)?;
+    let choices = warm_up(&mut stepper, &mut this)?;
+    let mut log = Log::new(&mut this, &stepper.plan().layout)?;
     log.notes.extend(choices);
     let tuner = Tuner::new(costs, grid.group_samples(options));
     Trainer {
@@ -48,7 +47,7 @@ pub fn train(options: &Options, comm: &Communicator, device: &mut dyn Device) ->
         memory,
         test_rows,
     }
-    .run(executor)
+    .run(stepper)
 }
 
 /// The least of any rank, so that all choose the same layout.
@@ -76,24 +75,27 @@ fn count_test_rows(this: &Rank) -> Result<usize> {
 }
 
 /// Leaves the initial weights in place. Returns the tuned choices that all devices now share.
-fn warm_up(executor: &mut Executor, this: &mut Rank) -> Result<dmlbench_kernels::Choices> {
+fn warm_up(stepper: &mut Stepper, this: &mut Rank) -> Result<dmlbench_kernels::Choices> {
     let (warmup, on_gpu) = (this.options.warmup, this.device.info().place != Place::Host);
     let mut choices = Default::default();
     this.clock.paused = true;
     this.clock.start(this.device, None)?;
-    executor.initialise(this)?;
+    stepper.initialise(this)?;
     if on_gpu {
         // A GPU tunes each kernel when it first meets it.
-        executor.train(this, 0..1, &mut |_, _| Ok(()))?;
+        stepper.rehearse(this, 1)?;
         choices = this.share_choices()?;
         this.device.synchronize()?;
-        executor.forget_graphs(this);
+        stepper.forget_graphs(this);
     }
     if warmup > 0 {
-        executor.train(this, 0..warmup, &mut |_, _| Ok(()))?;
+        stepper.rehearse(this, warmup)?;
     }
     if warmup > 0 || on_gpu {
-        executor.initialise(this)?;
+        stepper.initialise(this)?;
+    }
+    if let Some(driven) = stepper.driven() {
+        driven.begin(this)?;
     }
     Ok(choices)
 }
@@ -107,52 +109,88 @@ struct Trainer<'a> {
 }
 
 impl Trainer<'_> {
-    fn run(mut self, mut executor: Executor) -> Result<Outcome> {
+    fn run(mut self, mut stepper: Stepper) -> Result<Outcome> {
         let (options, last) = (self.this.options, self.this.options.steps);
-        let default = if options.has_target() {
-            last.div_ceil(TESTS_WITH_A_TARGET)
-        } else {
-            last
-        };
-        let test_every = Some(options.eval_every.unwrap_or(default))
-            .filter(|&every| every > 0 && self.test_rows > 0);
-        self.start_clock(&executor.plan, test_every)?;
+        let test_every = options.test_interval().filter(|_| self.test_rows > 0);
+        self.start_clock(stepper.plan(), test_every)?;
 
-        let mut verdict = if options.has_target() {
+        let (mut done, mut early_verdict) = (0, None);
+        while done < last && early_verdict.is_none() {
+            let next = |every: Option<usize>, first: usize| {
+                every.map_or(last, |every| {
+                    (first + done + 1).next_multiple_of(every) - first
+                })
+            };
+            let (test, tune) = (next(test_every, 0).min(last), next(options.tune_every, 0));
+            let checkpoint = next(options.checkpoint_every, options.first_step);
+            let stop = test.min(tune).min(checkpoint);
+            let Self { this, log, .. } = &mut self;
+            stepper.train(this, done..stop, &mut |this, step| {
+                log.after_step(this, step)
+            })?;
+            let samples = this.feed.as_ref().map_or(0, Feed::bytes);
+            log.peak_memory = log.peak_memory.max(stepper.bytes() + samples);
+            done = stop;
+            if done == checkpoint || done == last {
+                self.checkpoint(&mut stepper, done)?;
+            }
+            stepper = match (stepper, options.tune_every) {
+                (mut stepper, _) if done == last => {
+                    stepper.finish(&mut self.this, done).map(|()| stepper)?
+                }
+                (Stepper::Planned(executor), Some(window)) if done == tune => {
+                    Stepper::Planned(Box::new(self.tune(*executor, done, window)?))
+                }
+                (stepper, _) => stepper,
+            };
+            if done == test && test_every.is_some() {
+                match stepper.driven() {
+                    Some(driven) => driven.set_aside(&mut self.this, done)?,
+                    None => early_verdict = self.test(&mut stepper, done)?,
+                }
+            }
+        }
+        let early_verdict = self
+            .test_what_was_set_aside(&mut stepper)?
+            .or(early_verdict);
+        self.this.clock.paused = true;
+        if done < last {
+            self.checkpoint(&mut stepper, done)?;
+            stepper.finish(&mut self.this, done)?;
+        }
+        let otherwise = if options.has_target() {
             Verdict::MissedTarget
         } else {
             Verdict::Finished
         };
-        let mut done = 0;
-        while done < last && matches!(verdict, Verdict::MissedTarget | Verdict::Finished) {
-            let stops = [test_every, options.tune_every].into_iter().flatten();
-            let stop = stops
-                .map(|every| (done + 1).next_multiple_of(every))
-                .fold(last, usize::min);
-            let Self { this, log, .. } = &mut self;
-            let samples = this.feed.as_ref().map_or(0, Feed::bytes);
-            log.peak_memory = log.peak_memory.max(executor.network.bytes() + samples);
-            executor.train(this, done..stop, &mut |this, step| {
-                log.after_step(this, step)
-            })?;
-            done = stop;
-            if done == last {
-                executor.finish(this, done)?;
-            } else if let Some(window) = options
-                .tune_every
-                .filter(|&every| done.is_multiple_of(every))
+        self.conclude(stepper, done, early_verdict.unwrap_or(otherwise))
+    }
+
+    fn checkpoint(&mut self, stepper: &mut Stepper, steps: usize) -> Result<()> {
+        let path = self.this.options.checkpoint.as_ref();
+        path.map_or(Ok(()), |path| {
+            stepper.checkpoint(&mut self.this, path, steps)
+        })
+    }
+
+    /// Tests up to the first verdict, and puts the final weights back.
+    fn test_what_was_set_aside(&mut self, stepper: &mut Stepper) -> Result<Option<Verdict>> {
+        let steps = stepper
+            .driven()
+            .map_or_else(Vec::new, |driven| driven.steps_set_aside());
+        let mut verdict = None;
+        for &step in &steps {
+            if let Some(driven) = stepper
+                .driven()
+                .filter(|_| verdict.is_none() || step == self.this.options.steps)
             {
-                executor = self.tune(executor, done, window)?;
+                driven.recall(&mut self.this, step)?;
             }
-            if test_every.is_some_and(|every| done == last || done.is_multiple_of(every)) {
-                verdict = self.test(&mut executor, done)?.unwrap_or(verdict);
+            if verdict.is_none() {
+                verdict = self.test(stepper, step)?;
             }
         }
-        self.this.clock.paused = true;
-        if done < last {
-            executor.finish(&mut self.this, done)?;
-        }
-        self.conclude(executor, done, verdict)
+        Ok(verdict)
     }
 
     /// The step that is drawn is a late one, with the pipeline still full.
@@ -179,11 +217,11 @@ impl Trainer<'_> {
     }
 
     /// Off the clock. Returns a verdict if the run should stop.
-    fn test(&mut self, executor: &mut Executor, step: usize) -> Result<Option<Verdict>> {
+    fn test(&mut self, stepper: &mut Stepper, step: usize) -> Result<Option<Verdict>> {
         let this = &mut self.this;
         this.clock.paused = true;
         let sent_before = this.pipeline_bytes;
-        let mut totals = executor.evaluate(this, self.test_rows)?;
+        let mut totals = stepper.evaluate(this, self.test_rows)?;
         self.log.test_bytes += this.pipeline_bytes - sent_before;
         this.comm.combine(&mut totals, ReduceOp::Sum)?;
         this.clock.tick(this.device, Activity::Pause)?;
@@ -237,26 +275,21 @@ impl Trainer<'_> {
         Ok(executor)
     }
 
-    fn conclude(
-        mut self,
-        executor: Executor,
-        steps: usize,
-        mut verdict: Verdict,
-    ) -> Result<Outcome> {
+    fn conclude(mut self, stepper: Stepper, steps: usize, mut verdict: Verdict) -> Result<Outcome> {
         let this = &mut self.this;
-        match executor.verify(this)? {
+        match stepper.verify(this)? {
             Some(checksum) => {
                 self.log
                     .notes
                     .insert("weights_checksum".into(), format!("{checksum:016x}"));
                 if let Some(path) = &this.options.save {
-                    executor.save(this, path)?;
+                    stepper.save(this, path)?;
                 }
             }
             None => verdict = Verdict::Diverged,
         }
-        let factored = executor
-            .plan
+        let factored = stepper
+            .plan()
             .buckets
             .iter()
             .rev()
@@ -265,9 +298,26 @@ impl Trainer<'_> {
         self.log
             .notes
             .extend((!factored.is_empty()).then(|| ("sfb_layers".into(), factored)));
-        self.log
-            .notes
-            .extend(executor.path().map(|path| ("path".into(), path.into())));
-        self.log.close(this, executor.plan.clone(), steps, verdict)
+        if let Stepper::Planned(executor) = &stepper {
+            self.log
+                .notes
+                .extend(executor.path().map(|path| ("path".into(), path.into())));
+        }
+        let mut outcome = self
+            .log
+            .close(this, stepper.plan().clone(), steps, verdict)?;
+        if let Stepper::Driven(driven) = stepper {
+            driven.amend(this.comm, &mut outcome)?;
+        }
+        let curves = [
+            &mut outcome.loss,
+            &mut outcome.test_loss,
+            &mut outcome.test_accuracy,
+        ];
+        curves
+            .into_iter()
+            .flatten()
+            .for_each(|point| point.step += this.options.first_step);
+        Ok(outcome)
     }
 }

@@ -27,7 +27,23 @@ const MAX_WIDTH: usize = i32::MAX as usize;
 #[error("model: {0}")]
 pub struct ModelError(String);
 
-/// A chain of layers whose last outputs are the scores of the classes.
+/// What training minimises. All but the first belong to models of one dense layer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Objective {
+    /// The mean softmax cross-entropy of the outputs.
+    CrossEntropy,
+    /// Logistic regression of two classes on one output.
+    Logistic,
+    /// The hinge loss of a linear support vector machine.
+    Hinge,
+    /// Cross-entropy with an L2 penalty, by stochastic dual coordinate ascent.
+    DualCrossEntropy,
+    /// A projection that keeps samples of one class together and others a unit apart.
+    Metric,
+}
+
+/// A chain of layers, and the objective on its outputs.
 ///
 /// ```
 /// # use dmlbench_strategies::model::Model;
@@ -40,6 +56,7 @@ pub struct ModelError(String);
 #[serde(try_from = "String", into = "String")]
 pub struct Model {
     description: String,
+    objective: Objective,
     input: Image,
     layers: Vec<Layer>,
 }
@@ -55,9 +72,18 @@ impl Model {
         self.input
     }
 
-    /// The number of outputs.
+    /// What training minimises.
+    pub fn objective(&self) -> Objective {
+        self.objective
+    }
+
+    /// The most classes that the model can tell apart.
     pub fn classes(&self) -> usize {
-        self.layers[self.layers.len() - 1].outputs()
+        match self.objective {
+            Objective::Logistic | Objective::Hinge => 2,
+            Objective::Metric => usize::MAX,
+            _ => self.layers[self.layers.len() - 1].outputs(),
+        }
     }
 
     /// The length of the flat parameter vector.
@@ -86,10 +112,11 @@ impl FromStr for Model {
     type Err = ModelError;
 
     fn from_str(text: &str) -> Result<Self, ModelError> {
-        let items = parse::items(text).map_err(ModelError)?;
+        let (objective, items) = parse::items(text).map_err(ModelError)?;
         let (input, layers) = build::layers(&items).map_err(ModelError)?;
         Ok(Self {
             description: text.trim().to_owned(),
+            objective,
             input,
             layers,
         })

@@ -2,10 +2,11 @@
 
 use dmlbench_kernels::{Activation, Image};
 
-use super::{MAX_WIDTH, image, named};
+use super::{MAX_WIDTH, Objective, image, named};
 
 const MAX_TEXT: usize = 1 << 20;
 const FORMS: &str = "write mlp:784-128-10, mlp-sigmoid:784-128-10, cnn, vgg16, vgg19, \
+                     logistic:784, svm:784, mlr:784-10, l2-mlr:784-10, metric:784-64, \
                      or layers such as `input 1x28x28; conv 3x3 pad 1 channels 8; relu; \
                      maxpool 2; dense 10`";
 
@@ -27,28 +28,50 @@ pub(super) struct Window {
     pub(super) padding: usize,
 }
 
-/// The items of a description, each with its text for messages.
-pub(super) fn items(text: &str) -> Result<Vec<(String, Item)>, String> {
+/// The objective and the items of a description, each with its text for messages.
+pub(super) fn items(text: &str) -> Result<(Objective, Vec<(String, Item)>), String> {
     if text.len() > MAX_TEXT {
         return Err(format!("a description may have at most {MAX_TEXT} bytes"));
     }
     let text = text.trim().to_lowercase();
-    let list = match text.split_once(':') {
-        Some(("mlp", widths)) => perceptron(widths, "relu")?,
-        Some(("mlp-sigmoid", widths)) => perceptron(widths, "sigmoid")?,
-        _ => named::layer_list(&text).unwrap_or(text),
+    let (objective, list) = match text.split_once(':') {
+        Some(("mlp", widths)) => (Objective::CrossEntropy, perceptron(widths, "relu")?),
+        Some(("mlp-sigmoid", widths)) => (Objective::CrossEntropy, perceptron(widths, "sigmoid")?),
+        Some(("mlr", widths)) => (Objective::CrossEntropy, matrix(widths)?),
+        Some(("l2-mlr", widths)) => (Objective::DualCrossEntropy, matrix(widths)?),
+        Some(("metric", widths)) => (Objective::Metric, matrix(widths)?),
+        Some(("logistic", inputs)) => (Objective::Logistic, vector(inputs)?),
+        Some(("svm", inputs)) => (Objective::Hinge, vector(inputs)?),
+        _ => (
+            Objective::CrossEntropy,
+            named::layer_list(&text).unwrap_or(text),
+        ),
     };
     let entries = list
         .lines()
         .flat_map(|line| line.split('#').next().unwrap_or_default().split(';'))
         .map(str::trim)
         .filter(|entry| !entry.is_empty());
-    entries
-        .map(|entry| match item(entry) {
-            Ok(item) => Ok((entry.to_owned(), item)),
-            Err(cause) => Err(format!("`{entry:.80}`: {cause}")),
-        })
-        .collect()
+    let items = entries.map(|entry| match item(entry) {
+        Ok(item) => Ok((entry.to_owned(), item)),
+        Err(cause) => Err(format!("`{entry:.80}`: {cause}")),
+    });
+    Ok((objective, items.collect::<Result<_, _>>()?))
+}
+
+fn vector(inputs: &str) -> Result<String, String> {
+    Ok(format!("input {}; dense 1", size(inputs.trim())?))
+}
+
+fn matrix(widths: &str) -> Result<String, String> {
+    let (inputs, outputs) = widths
+        .split_once('-')
+        .ok_or("give the inputs and the outputs, as in 784-10")?;
+    Ok(format!(
+        "input {}; dense {}",
+        size(inputs.trim())?,
+        size(outputs.trim())?
+    ))
 }
 
 fn perceptron(widths: &str, activation: &str) -> Result<String, String> {

@@ -40,14 +40,29 @@ pub enum Method {
 impl Bucket {
     /// The collective that synchronises it: an allreduce, or an allgather of each factor.
     pub fn collective(&self, options: &Options) -> Collective {
-        let collective = match self.method {
+        let allgather = match self.method {
             Method::Factors if options.algo.is_plan() && options.algo.supports(Allgather) => {
                 Collective::allgather(options.algo)
             }
             Method::Factors => Collective::allgather(Algorithm::AUTO),
-            _ => Collective::allreduce(options.algo).servers(options.servers),
+            _ => return options.allreduce(),
         };
-        collective.segment(options.segment)
+        allgather.segment(options.segment)
+    }
+}
+
+impl Options {
+    pub(crate) fn allreduce(&self) -> Collective {
+        Collective::allreduce(self.algo)
+            .servers(self.servers)
+            .segment(self.segment)
+    }
+
+    /// With B samples on each of P ranks, factors beat the ring when P·B·(J + D) < 2·J·D.
+    pub(crate) fn factors_beat_ring(&self, dense: &Layer) -> bool {
+        let (inputs, outputs) = (dense.inputs(), dense.outputs());
+        self.batch * (inputs + outputs) * self.precision.dtype().size()
+            < 2 * inputs * outputs * size_of::<f32>()
     }
 }
 
@@ -88,15 +103,12 @@ fn method(layer: &Layer, holders: usize, layout: &Layout, options: &Options) -> 
     if options.sync_every > 1 && layout.groups.len() > 1 {
         return Method::Periodic;
     }
-    let Operation::Dense { inputs, outputs } = layer.operation else {
+    if !matches!(layer.operation, Operation::Dense { .. }) {
         return Method::Allreduce;
-    };
-    // With B samples on each of P ranks, factors beat the ring when P·B·(J + D) < 2·J·D.
-    let factor_bytes = layout.batch() * (inputs + outputs) * options.precision.dtype().size();
-    let ring_bytes = 2 * inputs * outputs * size_of::<f32>();
+    }
     match options.factor_choice() {
         Sfb::On => Method::Factors,
-        Sfb::Auto if factor_bytes < ring_bytes => Method::Factors,
+        Sfb::Auto if options.factors_beat_ring(layer) => Method::Factors,
         Sfb::Auto | Sfb::Off => Method::Allreduce,
     }
 }

@@ -68,6 +68,10 @@ pub(super) fn prepare(options: &Options, ranks: usize, cluster: &Cluster) -> Res
         !options.has_target() && options.save.is_none(),
         "a simulation trains no weights, so it can neither reach a target nor save them"
     );
+    require!(
+        !options.is_driven() && options.checkpoint.is_none() && options.resume_from.is_none(),
+        "relaxed consistency, models with an objective of their own and checkpoints cannot be simulated"
+    );
     let algo = options.algo;
     require!(
         algo.is_plan() || algo.uses_windows(),
@@ -295,6 +299,7 @@ impl<'a> Simulated<'a> {
                     .map(|ran| ("algorithms".to_owned(), ran.clone()))
                     .collect(),
                 timeline,
+                observations: Default::default(),
             }
         })
     }

@@ -7,11 +7,12 @@
 use std::ops::Range;
 
 use dmlbench_collectives::{Collective, Communicator, Request};
-use dmlbench_kernels::{Arena, BackwardWeights, Lease};
+use dmlbench_kernels::{Arena, BackwardWeights, Device, Lease};
 
 use super::{Context, Synchroniser};
 use crate::Result;
 use crate::engine::{Network, Rank};
+use crate::model::Layer;
 use crate::plan::{Bucket, Plan};
 
 /// The factors of one layer for a whole batch, a row for each sample, in the order of the ranks.
@@ -31,6 +32,29 @@ struct Matrix {
 }
 
 impl Factors {
+    /// Room for the `samples` of each rank, of which this one is number `own`.
+    pub(crate) fn new(
+        device: &dyn Device,
+        layer: &Layer,
+        samples: &[usize],
+        own: usize,
+    ) -> Result<Self> {
+        let matrix = |width: usize| -> Result<Matrix> {
+            let counts: Vec<usize> = samples.iter().map(|rows| rows * width).collect();
+            let values = device.alloc(device.info().precision.dtype(), counts.iter().sum())?;
+            Ok(Matrix {
+                values: Arena::new(values),
+                width,
+                counts,
+            })
+        };
+        Ok(Self {
+            u: matrix(layer.outputs())?,
+            v: matrix(layer.inputs())?,
+            first_own_row: samples[..own].iter().sum(),
+        })
+    }
+
     /// Room for u and v of some of this rank's samples.
     pub(crate) fn own(&self, rows: Range<usize>) -> dmlbench_kernels::Result<(Lease, Lease)> {
         let rows = self.first_own_row + rows.start..self.first_own_row + rows.end;
@@ -72,22 +96,7 @@ impl Broadcast {
             .iter()
             .map(|&rank| plan.layout.samples(rank))
             .collect();
-        let matrix = |width: usize| -> Result<Matrix> {
-            let values = this
-                .device
-                .alloc(this.device.info().precision.dtype(), batch * width)?;
-            let counts = samples.iter().map(|rows| rows * width).collect();
-            Ok(Matrix {
-                values: Arena::new(values),
-                width,
-                counts,
-            })
-        };
-        let factors = Factors {
-            u: matrix(layer.outputs())?,
-            v: matrix(layer.inputs())?,
-            first_own_row: samples[..team.rank()].iter().sum(),
-        };
+        let factors = Factors::new(this.device, layer, &samples, team.rank())?;
         network.factors.insert(index, factors.clone());
         let allgather = bucket.collective(this.options);
         Ok(Self {

@@ -18,6 +18,8 @@ pub(super) struct Periodic {
     average: Collective,
     range: Range<usize>,
     period: usize,
+    /// The steps before a checkpoint that this run resumes.
+    first_step: usize,
     /// Turns a share of the global batch's mean gradient into the mean over the group's samples.
     scale: f32,
 }
@@ -44,6 +46,7 @@ impl Periodic {
             average: sum.average(),
             range,
             period: this.options.sync_every,
+            first_step: this.options.first_step,
             scale: plan.layout.batch() as f32 / group.rows.len() as f32,
         })
     }
@@ -82,14 +85,14 @@ impl Synchroniser for Periodic {
             .network
             .parameters
             .descend(context.device, self.range.clone(), self.scale)?;
-        if (context.step + 1).is_multiple_of(self.period) {
+        if (self.first_step + context.step + 1).is_multiple_of(self.period) {
             self.average(context)?;
         }
         Ok(())
     }
 
     fn finish(&mut self, context: &mut Context) -> Result<()> {
-        if !context.step.is_multiple_of(self.period) {
+        if !(self.first_step + context.step).is_multiple_of(self.period) {
             self.average(context)?;
         }
         Ok(())

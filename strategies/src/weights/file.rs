@@ -1,36 +1,14 @@
 //! Safetensors files, named and laid out like the state dict of an `nn.Sequential`.
 
-use std::borrow::Cow;
 use std::collections::HashMap;
-use std::fs::File;
-use std::io::{BufReader, Read, Seek, SeekFrom};
 use std::ops::Range;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use half::{bf16, f16};
-use safetensors::tensor::{Dtype, Metadata, TensorInfo, View};
+use safetensors::tensor::Metadata;
 
+use super::tensors::{self, Cause, Tensor, TensorFile, WeightsError, in_file};
 use super::{layout, split, trainable};
-use crate::model::{Layer, Model};
-
-const MAX_HEADER: u64 = 16 << 20;
-
-/// Why a weights file could not be read or written.
-#[derive(Debug, thiserror::Error)]
-#[error("{}: {cause}", path.display())]
-pub struct WeightsError {
-    path: PathBuf,
-    cause: String,
-}
-
-type Cause = Box<dyn std::error::Error>;
-
-fn in_file<T>(path: &Path, work: impl FnOnce() -> Result<T, Cause>) -> Result<T, WeightsError> {
-    work().map_err(|cause| WeightsError {
-        path: path.to_owned(),
-        cause: cause.to_string(),
-    })
-}
+use crate::model::Model;
 
 /// Checks from its header alone that a file holds the tensors of `model`.
 pub fn check(path: &Path, model: &Model) -> Result<(), WeightsError> {
@@ -74,77 +52,21 @@ pub fn save(path: &Path, model: &Model, parameters: &[f32]) -> Result<(), Weight
             .map(|(part, tensor)| (format!("{}.{part}", layer.module), tensor))
     });
     let metadata = HashMap::from([("format".to_owned(), "pt".to_owned())]);
-    in_file(path, || {
-        Ok(safetensors::serialize_to_file(
-            tensors,
-            Some(metadata),
-            path,
-        )?)
-    })
-}
-
-/// Converts its values only when written, so that one tensor at a time is copied.
-struct Tensor<'a> {
-    shape: Vec<usize>,
-    values: &'a [f32],
-    weights_of: Option<&'a Layer>,
-}
-
-impl View for Tensor<'_> {
-    fn dtype(&self) -> Dtype {
-        Dtype::F32
-    }
-
-    fn shape(&self) -> &[usize] {
-        &self.shape
-    }
-
-    fn data(&self) -> Cow<'_, [u8]> {
-        let mut values = self.values.to_vec();
-        if let Some(layer) = self.weights_of {
-            layout::export(layer, &mut values);
-        }
-        values.into_iter().flat_map(f32::to_le_bytes).collect()
-    }
-
-    fn data_len(&self) -> usize {
-        size_of_val(self.values)
-    }
+    in_file(path, || tensors::write(path, tensors.collect(), metadata))
 }
 
 struct Reader {
-    file: BufReader<File>,
-    header: Metadata,
-    data_start: u64,
+    file: TensorFile,
     /// The name of each trainable layer in the file, such as `2` or `module.2`.
     modules: Vec<String>,
 }
 
 impl Reader {
     fn open(path: &Path, model: &Model) -> Result<Self, Cause> {
-        const FOREIGN: &str = "not a safetensors file (write it with safetensors.torch.save_file)";
-        let mut file = BufReader::new(File::open(path)?);
-        let mut length = [0; 8];
-        file.read_exact(&mut length).map_err(|_| FOREIGN)?;
-        let length = u64::from_le_bytes(length);
-        if length > MAX_HEADER {
-            return Err(format!("{FOREIGN}, or a header of over {MAX_HEADER} bytes").into());
-        }
-        let header: Metadata = serde_json::from_reader(file.by_ref().take(length))
-            .map_err(|error| format!("{FOREIGN}: {error}"))?;
-        let data_start = 8 + length;
-        let expected = data_start.saturating_add(header.data_len() as u64);
-        let actual = file.get_ref().metadata()?.len();
-        if actual != expected {
-            return Err(
-                format!("it has {actual} bytes, but its header describes {expected}").into(),
-            );
-        }
+        let file = TensorFile::open(path)?;
         let reader = Self {
+            modules: modules(&file.header)?,
             file,
-            modules: modules(&header)?,
-            header,
-            data_start,
         };
         reader.check_against(model)?;
         Ok(reader)
@@ -160,10 +82,9 @@ impl Reader {
         for (position, layer) in trainable(model.layers()).enumerate() {
             let bias = vec![layer.bias.len()];
             for (part, shape) in [("weight", layout::weight_shape(layer)), ("bias", bias)] {
-                let (name, tensor) = self.tensor(position, part)?;
-                decoder(&name, tensor.dtype)?;
-                if tensor.shape != shape {
-                    let found = &tensor.shape;
+                let name = format!("{}.{part}", self.modules[position]);
+                let found = self.file.shape(&name)?;
+                if found != shape {
                     let cause = format!("`{name}` has shape {found:?}; `{layer}` needs {shape:?}");
                     return Err(cause.into());
                 }
@@ -172,28 +93,9 @@ impl Reader {
         Ok(())
     }
 
-    fn tensor(&self, position: usize, part: &str) -> Result<(String, &TensorInfo), Cause> {
-        let name = format!("{}.{part}", self.modules[position]);
-        match self.header.info(&name) {
-            Some(tensor) => Ok((name, tensor)),
-            None => Err(format!("tensor `{name}` is missing").into()),
-        }
-    }
-
     fn read(&mut self, position: usize, part: &str, out: &mut [f32]) -> Result<(), Cause> {
-        let (name, tensor) = self.tensor(position, part)?;
-        let (decode, size) = (decoder(&name, tensor.dtype)?, tensor.dtype.bitsize() / 8);
-        let start = self.data_start + tensor.data_offsets.0 as u64;
-        self.file.seek(SeekFrom::Start(start))?;
-        for (index, value) in out.iter_mut().enumerate() {
-            let mut bytes = [0; 8];
-            self.file.read_exact(&mut bytes[..size])?;
-            *value = decode(u64::from_le_bytes(bytes));
-            if !value.is_finite() {
-                return Err(format!("value {index} of `{name}` is {value}").into());
-            }
-        }
-        Ok(())
+        self.file
+            .read(&format!("{}.{part}", self.modules[position]), 0, out)
     }
 }
 
@@ -224,14 +126,4 @@ fn modules(header: &Metadata) -> Result<Vec<String>, Cause> {
         .into());
     }
     Ok(modules.into_iter().map(|(_, module)| module).collect())
-}
-
-fn decoder(name: &str, dtype: Dtype) -> Result<fn(u64) -> f32, Cause> {
-    Ok(match dtype {
-        Dtype::F64 => |bits| f64::from_bits(bits) as f32,
-        Dtype::F32 => |bits| f32::from_bits(bits as u32),
-        Dtype::F16 => |bits| f16::from_bits(bits as u16).to_f32(),
-        Dtype::BF16 => |bits| bf16::from_bits(bits as u16).to_f32(),
-        _ => return Err(format!("`{name}` is {dtype}, not F64, F32, F16 or BF16").into()),
-    })
 }

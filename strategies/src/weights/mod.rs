@@ -5,26 +5,29 @@
 
 mod file;
 mod layout;
+pub(crate) mod tensors;
 
 use std::ops::Range;
 
 use dmlbench_kernels::Activation;
 
-pub use file::{WeightsError, check, load, save};
+pub use file::{check, load, save};
 pub use layout::{from_pytorch, to_pytorch};
+pub use tensors::WeightsError;
 
 use crate::keyed::{self, Purpose};
-use crate::model::{Layer, Model};
+use crate::model::{Layer, Model, Objective};
 
 /// Writes the initial parameters of `layers`. Each depends only on the seed and its global index.
 ///
 /// Biases are zero. Weights are uniform, with variance 2/fan-in before a ReLU (He et al. 2015),
-/// and 1/fan-in elsewhere.
+/// and 1/fan-in elsewhere. Linear classifiers with an objective of their own start from zero.
 pub fn initial(model: &Model, seed: u64, layers: Range<usize>, out: &mut [f32]) {
     let key = keyed::key(seed, Purpose::Weights);
     for (layer, weights, bias) in split(model, layers, out) {
-        let gain = match layer.activation {
-            Activation::Relu => 2.0,
+        let gain = match (model.objective(), layer.activation) {
+            (Objective::Logistic | Objective::Hinge | Objective::DualCrossEntropy, _) => 0.0,
+            (_, Activation::Relu) => 2.0,
             _ => 1.0,
         };
         let bound = (3.0 * gain / layer.field.elements() as f32).sqrt();

@@ -1,13 +1,17 @@
 //! Tests of the crate through its public interface.
 
 mod batches;
+mod checkpoints;
 mod cuda;
 mod equivalence;
 mod measurements;
 mod models;
+mod objectives;
 mod plans;
+mod protocols;
 mod readers;
 mod reference;
 mod relaxed;
 mod runs;
+mod server;
 mod weight_files;

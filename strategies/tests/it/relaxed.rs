@@ -7,9 +7,9 @@ use dmlbench_strategies::weights;
 use crate::runs::{distance, options, run, run_with};
 
 /// With these, every step sees the same rows.
-const FULL_BATCH: &str = "--data generated:36 --batch 36 --no-shuffle --momentum 0";
+pub(crate) const FULL_BATCH: &str = "--data generated:36 --batch 36 --no-shuffle --momentum 0";
 
-fn initial() -> Vec<f32> {
+pub(crate) fn initial() -> Vec<f32> {
     let model = options("").model;
     let mut values = vec![0.0; model.parameters()];
     weights::initial(&model, 0, 0..model.layers().len(), &mut values);
@@ -17,7 +17,7 @@ fn initial() -> Vec<f32> {
 }
 
 /// The gradient at `at` over the first `rows` rows, from one step of one rank.
-fn gradient(at: &[f32], rows: usize) -> Vec<f32> {
+pub(crate) fn gradient(at: &[f32], rows: usize) -> Vec<f32> {
     let folder = tempfile::tempdir().unwrap();
     let mut options = options(&format!("{FULL_BATCH} --batch {rows} --steps 1 --lr 1"));
     let init = options.init.insert(folder.path().join("at.safetensors"));

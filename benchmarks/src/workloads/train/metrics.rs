@@ -3,6 +3,8 @@
 use dmlbench_reports::{Better, Combine, Metric, Record, Span, Status, names};
 use dmlbench_strategies::{Options, Outcome, Point, StepSeconds, Verdict};
 
+use super::relaxed;
+
 pub(super) fn fill(
     mut record: Record,
     options: &Options,
@@ -11,6 +13,7 @@ pub(super) fn fill(
 ) -> Record {
     record.metrics.extend(times(options, outcome, rank));
     record.metrics.extend(resources(outcome));
+    record.metrics.extend(relaxed::metrics(outcome, rank));
     record.timeline = timeline(outcome, rank);
     if rank == 0 {
         record.metrics.extend(whole_run(options, outcome));
@@ -64,6 +67,11 @@ fn times(options: &Options, outcome: &Outcome, rank: usize) -> Vec<Metric> {
         })
         .better(Better::Higher),
     ];
+    if relaxed::is_uneven(options) {
+        for metric in &mut metrics {
+            (metric.over_ranks, metric.over_iterations) = (Combine::Mean, Combine::Mean);
+        }
+    }
     if outcome.steps.iter().any(|step| step.products > 0.0) {
         metrics.push(mean("backward_time", "s", |step| step.backward));
         metrics.push(
@@ -108,9 +116,9 @@ fn whole_run(options: &Options, outcome: &Outcome) -> Vec<Metric> {
         Metric::scalar("load_imbalance", "1", outcome.imbalance).better(Better::Lower),
     ];
     if let Some(end) = outcome.loss.last() {
-        let rate = (end.step * options.batch) as f64 / end.seconds;
+        let rate = (outcome.steps.len() * options.batch) as f64 / end.seconds;
         metrics.push(Metric::scalar("samples_per_second", "samples/s", rate));
-        if outcome.verdict == Verdict::ReachedTarget {
+        if let (Verdict::ReachedTarget, Some(end)) = (outcome.verdict, outcome.test_loss.last()) {
             metrics.push(Metric::scalar(names::TIME_TO_TARGET, "s", end.seconds));
             metrics.push(
                 Metric::scalar(names::STEPS_TO_TARGET, "1", end.step as f64).better(Better::Lower),

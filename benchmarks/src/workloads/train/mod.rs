@@ -1,6 +1,7 @@
 //! A training run, by any strategy.
 
 mod metrics;
+mod relaxed;
 
 use anyhow::{Result, ensure};
 use dmlbench_kernels::{DeviceKind, Precision};
@@ -28,7 +29,7 @@ impl Workload for Train {
         let Ok(options) = options::<Options>(case) else {
             return;
         };
-        let mut unused = Vec::new();
+        let mut unused = relaxed::unused_keys(&options);
         if options.strategy != Strategy::Hove {
             unused.push("groups");
         }

@@ -1,0 +1,231 @@
+//! Checkpoints: safetensors files with all that a run needs to go on as if it had never stopped.
+//!
+//! The metadata entry `dmlbench-checkpoint` is the format's version, and `run` is a [`Run`] as
+//! JSON. Tensors are flat, in the engine's layout: `R.weights`, `R.velocity` and `R.duals` for each
+//! replica R. Replicas that are identical are stored once, and can be resumed on any layout.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::ops::Range;
+use std::path::Path;
+
+use dmlbench_kernels::Choices;
+use serde::{Deserialize, Serialize};
+
+use crate::engine::Snapshot;
+use crate::model::{Model, Objective};
+use crate::plan::{Grid, Layout};
+use crate::weights::tensors::{self, Cause, Tensor, TensorFile, in_file};
+use crate::{Options, PerStage, Result};
+
+const VERSION_KEY: &str = "dmlbench-checkpoint";
+const VERSION: &str = "1";
+const RUN_KEY: &str = "run";
+
+#[derive(Serialize, Deserialize)]
+struct Run {
+    /// Steps done.
+    step: usize,
+    model: Model,
+    batch: usize,
+    seed: u64,
+    shuffle: bool,
+    /// How many replicas are stored.
+    replicas: usize,
+    /// The first group's partition, which may have been chosen by timing.
+    cuts: Vec<usize>,
+    stage_ranks: Vec<usize>,
+    choices: Choices,
+}
+
+/// The state of one replica.
+pub(crate) struct Replica {
+    pub(crate) state: Snapshot,
+    pub(crate) duals: Vec<f32>,
+}
+
+impl Options {
+    /// How many of `groups` replicas have a state of their own.
+    pub(crate) fn distinct_replicas(&self, groups: usize) -> usize {
+        let has_duals = self.model.objective() == Objective::DualCrossEntropy;
+        if self.replicas_differ() || has_duals {
+            groups
+        } else {
+            1
+        }
+    }
+
+    /// The options for what is left of the run after `--resume-from`.
+    pub(crate) fn resumed(&self, ranks: usize) -> Result<Cow<'_, Self>> {
+        let Some(path) = &self.resume_from else {
+            return Ok(Cow::Borrowed(self));
+        };
+        let grid = Grid::new(self, ranks)?;
+        let run = in_file(path, || {
+            let (file, run) = open(path)?;
+            check(&file, &run, self, grid.groups)?;
+            Ok(run)
+        })?;
+        let mut options = self.clone();
+        (options.first_step, options.steps) = (run.step, self.steps - run.step);
+        options.straggler_from = self.straggler_from.saturating_sub(run.step);
+        options.choices = run.choices;
+        let ranks_in_group = run
+            .stage_ranks
+            .iter()
+            .fold(0_usize, |sum, &ranks| sum.saturating_add(ranks));
+        let same_grid = (run.stage_ranks.len(), ranks_in_group) == (grid.stages, grid.width);
+        if same_grid && grid.has_choice() && !run.stage_ranks.contains(&0) {
+            options.cuts.get_or_insert(PerStage(run.cuts));
+            options.replicas.get_or_insert(PerStage(run.stage_ranks));
+        }
+        Ok(Cow::Owned(options))
+    }
+}
+
+fn open(path: &Path) -> Result<(TensorFile, Run), Cause> {
+    let file = TensorFile::open(path)?;
+    let entry = |key: &str| {
+        file.header
+            .metadata()
+            .as_ref()?
+            .get(key)
+            .map(String::as_str)
+    };
+    let run = match (entry(VERSION_KEY), entry(RUN_KEY)) {
+        (Some(VERSION), Some(run)) => serde_json::from_str(run)?,
+        (None, _) => return Err("it is not a checkpoint; to start from weights, use --init".into()),
+        (Some(version), _) => {
+            return Err(format!(
+                "it has format {version:.20}, and this version reads format {VERSION}"
+            )
+            .into());
+        }
+    };
+    Ok((file, run))
+}
+
+fn check(file: &TensorFile, run: &Run, options: &Options, groups: usize) -> Result<(), Cause> {
+    let same_model = run.model.layers() == options.model.layers()
+        && run.model.objective() == options.model.objective();
+    let differences = [
+        (!same_model, format!("--model {}", run.model)),
+        (run.batch != options.batch, format!("--batch {}", run.batch)),
+        (run.seed != options.seed, format!("--seed {}", run.seed)),
+        (
+            run.shuffle == options.no_shuffle,
+            if run.shuffle {
+                "shuffling"
+            } else {
+                "--no-shuffle"
+            }
+            .into(),
+        ),
+    ];
+    if let Some((_, setting)) = differences.iter().find(|(differs, _)| *differs) {
+        return Err(format!("it was written with {setting}, and can only be resumed so").into());
+    }
+    if run.step >= options.steps {
+        return Err(format!(
+            "it is at step {}, so --steps, the total, must be more",
+            run.step
+        )
+        .into());
+    }
+    let needs_duals = options.model.objective() == Objective::DualCrossEntropy;
+    if (run.replicas != 1 || needs_duals) && run.replicas != options.distinct_replicas(groups) {
+        let cause = format!(
+            "it holds the states of {} replicas, and needs as many again under the same protocol",
+            run.replicas
+        );
+        return Err(cause.into());
+    }
+    for replica in 0..run.replicas {
+        if file.shape(&format!("{replica}.weights"))? != [options.model.parameters()] {
+            return Err("its weights do not have the size of its model".into());
+        }
+    }
+    Ok(())
+}
+
+/// The state of a range of one replica's parameters.
+pub(crate) fn read(path: &Path, replica: usize, range: Range<usize>) -> Result<Snapshot> {
+    Ok(in_file(path, || {
+        let (mut file, run) = open(path)?;
+        let replica = if run.replicas == 1 { 0 } else { replica };
+        let mut part = |name: &str| -> Result<Vec<f32>, Cause> {
+            let name = format!("{replica}.{name}");
+            if file.shape(&name)? == [0] {
+                return Ok(Vec::new());
+            }
+            let mut values = vec![0.0; range.len()];
+            file.read(&name, range.start, &mut values)?;
+            Ok(values)
+        };
+        Ok(Snapshot {
+            weights: part("weights")?,
+            velocity: part("velocity")?,
+        })
+    })?)
+}
+
+pub(crate) fn read_duals(path: &Path, replica: usize, duals: &mut [f32]) -> Result<()> {
+    Ok(in_file(path, || {
+        let (mut file, name) = (open(path)?.0, format!("{replica}.duals"));
+        if file.shape(&name)? != [duals.len()] {
+            return Err("its duals are those of other training data".into());
+        }
+        file.read(&name, 0, duals)
+    })?)
+}
+
+/// Writes a checkpoint after `steps` steps of this run. One that has diverged would replace a
+/// state that can be resumed by one that cannot, and is left out.
+pub(crate) fn write(
+    path: &Path,
+    options: &Options,
+    layout: &Layout,
+    steps: usize,
+    choices: Choices,
+    replicas: &[Replica],
+) -> Result<()> {
+    let mut list = Vec::new();
+    for (index, Replica { state, duals }) in replicas.iter().enumerate() {
+        for (name, values) in [
+            ("weights", &state.weights),
+            ("velocity", &state.velocity),
+            ("duals", duals),
+        ] {
+            if !values.iter().all(|value| value.is_finite()) {
+                return Ok(());
+            }
+            list.push((
+                format!("{index}.{name}"),
+                Tensor {
+                    shape: vec![values.len()],
+                    values,
+                    weights_of: None,
+                },
+            ));
+        }
+    }
+    let stages = &layout.groups[0].stages;
+    let run = Run {
+        step: options.first_step + steps,
+        model: options.model.clone(),
+        batch: options.batch,
+        seed: options.seed,
+        shuffle: !options.no_shuffle,
+        replicas: replicas.len(),
+        cuts: stages[1..].iter().map(|stage| stage.layers.start).collect(),
+        stage_ranks: stages.iter().map(|stage| stage.ranks.len()).collect(),
+        choices,
+    };
+    Ok(in_file(path, || {
+        let metadata = [
+            (VERSION_KEY.into(), VERSION.into()),
+            (RUN_KEY.into(), serde_json::to_string(&run)?),
+        ];
+        tensors::write(path, list, HashMap::from(metadata))
+    })?)
+}

@@ -1,0 +1,347 @@
+//! One rank of a run in which a protocol takes the place of the plan's buckets.
+//!
+//! Stopping all ranks for a test would let stragglers catch up off the clock. So the first worker
+//! only sets copies of its weights aside, and they are tested after the last step.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use dmlbench_collectives::{Algorithm, Collective, Communicator, ReduceOp};
+use dmlbench_kernels::{Buffer, DType, Device};
+
+use super::server::{Host, Service};
+use super::worker::Worker;
+use super::{Driver, Protocol, wire};
+use crate::engine::{Activity, AfterStep, Rank, Snapshot};
+use crate::learners::{self, Learner, Score};
+use crate::plan::Plan;
+use crate::{Error, Observations, Outcome, Result, checkpoint};
+
+pub(crate) struct Driven {
+    pub(crate) plan: Plan,
+    /// The workers, unless this rank only serves.
+    replica: Option<(Communicator, Box<dyn Learner>)>,
+    role: Role,
+    notes: Observations,
+    /// By step. Only the first worker's hold anything.
+    set_aside: BTreeMap<usize, Vec<f32>>,
+}
+
+enum Role {
+    /// Before and after training.
+    Idle,
+    Worker(Box<dyn Driver>),
+    Server(Box<Host>),
+    /// A dedicated server of the allreduce `ps`, with its buffer.
+    Reducer(Buffer),
+}
+
+impl Driven {
+    pub(crate) fn new(mut plan: Plan, this: &mut Rank) -> Result<Self> {
+        plan.buckets.clear();
+        let (workers, mut replica) = (Vec::from_iter(0..plan.layout.workers()), None);
+        if workers.contains(&this.comm.rank()) {
+            replica = Some((this.comm.subgroup(&workers)?, learners::open(&plan, this)?));
+        }
+        Ok(Self {
+            plan,
+            replica,
+            role: Role::Idle,
+            notes: Observations::default(),
+            set_aside: BTreeMap::new(),
+        })
+    }
+
+    fn learner(&mut self) -> Option<&mut dyn Learner> {
+        Some(&mut *self.replica.as_mut()?.1)
+    }
+
+    /// Calls the driver, if this rank is a worker.
+    fn drive(
+        &mut self,
+        this: &mut Rank,
+        call: impl FnOnce(&mut dyn Driver, &mut Worker) -> Result<()>,
+    ) -> Result<()> {
+        let (Role::Worker(driver), Some((_, learner))) = (&mut self.role, &mut self.replica) else {
+            return Ok(());
+        };
+        call(
+            &mut **driver,
+            &mut Worker {
+                this,
+                learner: &mut **learner,
+                notes: &mut self.notes,
+            },
+        )
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.replica
+            .as_ref()
+            .map_or(0, |(_, learner)| learner.bytes())
+            + self.notes.buffer_bytes
+    }
+
+    pub(crate) fn export(&self, device: &mut dyn Device, layer: usize) -> Result<Snapshot> {
+        let state = self
+            .replica
+            .as_ref()
+            .map(|(_, learner)| learner.parameters().export(device, layer));
+        Ok(state.transpose()?.unwrap_or_default())
+    }
+
+    pub(crate) fn initialise(&mut self, this: &mut Rank) -> Result<()> {
+        let Some(learner) = self.learner() else {
+            return Ok(());
+        };
+        learner
+            .parameters_mut()
+            .initialise(this, this.comm.rank())?;
+        learner.duals().fill(0.0);
+        match &this.options.resume_from {
+            Some(path) if !learner.duals().is_empty() => {
+                checkpoint::read_duals(path, this.comm.rank(), learner.duals())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn rehearse(&mut self, this: &mut Rank, steps: usize) -> Result<()> {
+        let options = this.options;
+        let allreduces =
+            options.consistency.protocol == Protocol::Collective && options.servers == 0;
+        if let Some(learner) = self.learner() {
+            for step in 0..steps {
+                learner.compute(this, step)?;
+            }
+            if allreduces {
+                this.device.synchronize()?;
+                this.comm.run(
+                    &options.allreduce(),
+                    learner.parameters().gradient.lease(..)?.span_mut(),
+                )?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn forget_graphs(&mut self, this: &Rank) {
+        self.learner()
+            .into_iter()
+            .for_each(|learner| learner.forget_graphs(this));
+    }
+
+    /// Starts the protocol from the initial state.
+    pub(crate) fn begin(&mut self, this: &mut Rank) -> Result<()> {
+        let options = this.options;
+        self.notes.gradients = vec![0; options.steps];
+        let mut host = None;
+        if options.consistency.protocol.is_served()
+            && (options.servers == 0 || self.replica.is_none())
+        {
+            host = Some(Host::new(
+                this.comm.clone(),
+                &Service::new(options, this.comm.ranks())?,
+                options,
+            )?);
+        }
+        self.role = match (&mut self.replica, host) {
+            (Some((peers, learner)), host) => {
+                let mut worker = Worker {
+                    this,
+                    learner: &mut **learner,
+                    notes: &mut self.notes,
+                };
+                Role::Worker(super::open(peers.clone(), host, &mut worker)?)
+            }
+            (None, Some(host)) => Role::Server(Box::new(host)),
+            (None, None) => {
+                Role::Reducer(this.device.alloc(DType::F32, options.model.parameters())?)
+            }
+        };
+        Ok(())
+    }
+
+    /// A dedicated parameter server stays in its first call until the workers have finished.
+    pub(crate) fn train(
+        &mut self,
+        this: &mut Rank,
+        steps: Range<usize>,
+        after: AfterStep,
+    ) -> Result<()> {
+        match std::mem::replace(&mut self.role, Role::Idle) {
+            Role::Server(host) => self.notes.served = Some(host.serve()?),
+            role => self.role = role,
+        }
+        for step in steps {
+            this.clock.step = step;
+            self.drive(this, |driver, worker| driver.step(step, worker))?;
+            if let Role::Reducer(sum) = &mut self.role {
+                this.comm.run(&this.options.allreduce(), sum.span_mut())?;
+            }
+            let is_worker = self.replica.is_some();
+            this.clock.tick(
+                this.device,
+                if is_worker {
+                    Activity::Transfer
+                } else {
+                    Activity::Pause
+                },
+            )?;
+            after(this, step)?;
+        }
+        Ok(())
+    }
+
+    /// Delivers what is in flight, for a checkpoint. Gives the velocity, if servers keep it.
+    pub(crate) fn settle(&mut self, this: &mut Rank, steps: usize) -> Result<Option<Vec<f32>>> {
+        self.drive(this, |driver, worker| driver.drain(steps, worker))?;
+        match &mut self.role {
+            Role::Worker(driver) => driver.remote_velocity(),
+            _ => Ok(None),
+        }
+    }
+
+    pub(crate) fn duals(&mut self) -> &[f32] {
+        self.learner().map_or(&[], |learner| learner.duals())
+    }
+
+    pub(crate) fn finish(&mut self, this: &mut Rank, steps: usize) -> Result<()> {
+        self.drive(this, |driver, worker| {
+            driver.drain(steps, worker)?;
+            driver.close(worker)
+        })?;
+        self.role = Role::Idle;
+        let Some((peers, learner)) = &mut self.replica else {
+            return Ok(());
+        };
+        let (options, figures) = (this.options, &mut self.notes.figures);
+        if options.consistency.protocol.is_gossip() {
+            figures.insert(
+                "spectral_gap",
+                options.consistency.graph().spectral_gap(peers.ranks()),
+            );
+        }
+        if options.replicas_differ() {
+            figures.insert("disagreement", average(peers, &**learner)?);
+            this.clock.tick(this.device, Activity::Sync)?;
+        }
+        if let Some(mut objectives) = learner.objectives(this.device)? {
+            peers.combine(&mut objectives, ReduceOp::Sum)?;
+            let [primal, dual] = objectives;
+            if dual > primal + 1e-3 {
+                return Err(Error::Wrong(format!(
+                    "the dual objective {dual} exceeds the primal {primal}"
+                )));
+            }
+            figures.extend([("dual_objective", dual), ("duality_gap", primal - dual)]);
+        }
+        this.clock.tick(this.device, Activity::Pause)
+    }
+
+    /// Keeps the first worker's weights after `steps` steps, for [`Self::recall`].
+    pub(crate) fn set_aside(&mut self, this: &mut Rank, steps: usize) -> Result<()> {
+        let mut weights = Vec::new();
+        if let Some(learner) = self.learner().filter(|_| this.comm.rank() == 0) {
+            weights = learner.parameters().weights.lease(..)?.span().to_vec()?;
+            // Off the clock, as any test is: a fraction of a step that this worker gains on the rest.
+            this.clock.tick(this.device, Activity::Pause)?;
+        }
+        self.set_aside.insert(steps, weights);
+        Ok(())
+    }
+
+    pub(crate) fn steps_set_aside(&self) -> Vec<usize> {
+        self.set_aside.keys().copied().collect()
+    }
+
+    /// Gives every worker the weights that were set aside after `steps` steps.
+    pub(crate) fn recall(&mut self, this: &mut Rank, steps: usize) -> Result<()> {
+        let Some((peers, learner)) = &self.replica else {
+            return Ok(());
+        };
+        let bytes =
+            peers.broadcast_bytes(0, bytemuck::cast_slice(&self.set_aside[&steps]).to_vec())?;
+        let mut weights = learner.parameters().weights.lease(..)?;
+        Ok(this.device.copy(
+            wire::values_of::<f32>(&bytes)[..].into(),
+            weights.span_mut(),
+        )?)
+    }
+
+    pub(crate) fn evaluate(&mut self, this: &mut Rank) -> Result<Vec<f64>> {
+        let Score(totals) = self
+            .learner()
+            .map(|learner| learner.test(this))
+            .transpose()?
+            .unwrap_or_default();
+        // Under a coded scheme, several workers hold the same samples.
+        let groups = &self.plan.layout.groups;
+        let own = groups.get(this.comm.rank()).map(|group| &group.rows);
+        let holders = groups
+            .iter()
+            .filter(|group| Some(&group.rows) == own)
+            .count()
+            .max(1);
+        Ok(totals.map(|total| total / holders as f64).to_vec())
+    }
+
+    /// Corrects what the log assumes of a run in step: one pass over the batch in each step, and
+    /// tests at the time of the slowest rank.
+    pub(crate) fn amend(self, comm: &Communicator, outcome: &mut Outcome) -> Result<()> {
+        let (rows, batch) = (
+            self.plan.layout.samples(comm.rank()),
+            self.plan.layout.batch(),
+        );
+        let mut samples: Vec<f64> = self
+            .notes
+            .gradients
+            .iter()
+            .map(|count| (count * rows) as f64)
+            .collect();
+        comm.combine(&mut samples, ReduceOp::Sum)?;
+        let mut since = 0;
+        for point in &mut outcome.loss {
+            let steps = std::mem::replace(&mut since, point.step)..point.step;
+            point.value *= (steps.len() * batch) as f64 / samples[steps].iter().sum::<f64>();
+        }
+
+        let mut first_worker = vec![0.0];
+        for step in &outcome.steps {
+            let before = first_worker[first_worker.len() - 1];
+            first_worker.push(if comm.rank() == 0 {
+                before + step.total
+            } else {
+                0.0
+            });
+        }
+        comm.combine(&mut first_worker, ReduceOp::Max)?;
+        for point in outcome
+            .test_loss
+            .iter_mut()
+            .chain(&mut outcome.test_accuracy)
+        {
+            point.seconds = first_worker[point.step];
+        }
+        outcome.observations = self.notes;
+        Ok(())
+    }
+}
+
+/// Replaces the replicas by their mean. Gives their root-mean-square distance from it.
+fn average(peers: &Communicator, learner: &dyn Learner) -> Result<f64> {
+    let mut weights = learner.parameters().weights.lease(..)?;
+    let own: Vec<f32> = weights.span().to_vec()?;
+    peers.uncounted().run(
+        &Collective::allreduce(Algorithm::AUTO).average(),
+        weights.span_mut(),
+    )?;
+    let mean: Vec<f32> = weights.span().to_vec()?;
+    let mut squares = [own
+        .iter()
+        .zip(mean)
+        .map(|(own, mean)| f64::from(own - mean).powi(2))
+        .sum::<f64>()];
+    peers.combine(&mut squares, ReduceOp::Sum)?;
+    Ok((squares[0] / peers.ranks() as f64).sqrt())
+}

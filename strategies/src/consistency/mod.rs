@@ -1,0 +1,159 @@
+//! Ways for replicas to stop waiting for each other: staleness, sparse graphs, parameter servers
+//! and redundant work. Each is a [`Driver`], which turns gradients into updates.
+
+mod agnostic;
+mod broadcast;
+mod check;
+mod coding;
+mod delayed;
+mod driven;
+mod factors;
+mod gossip;
+mod options;
+mod server;
+mod wire;
+mod worker;
+
+use dmlbench_collectives::{Collective, Communicator};
+use dmlbench_kernels::Sgd;
+
+pub(crate) use driven::Driven;
+pub(crate) use factors::Factors;
+pub use options::{Consistency, Priority, Protocol, Topology};
+
+use crate::learners::Form;
+use crate::model::Objective;
+use crate::plan::{Layout, piece};
+use crate::{Options, Result, Sfb};
+use coding::Assignment;
+use gossip::{Asap, Gossip, Mixing};
+use server::{Client, Host, Service};
+use worker::Worker;
+
+/// One worker's side of a protocol.
+trait Driver {
+    /// Computes this worker's gradient, shares it, and applies whatever is due.
+    fn step(&mut self, step: usize, worker: &mut Worker) -> Result<()>;
+
+    /// Delivers and applies everything in flight after `steps` steps. Training may go on.
+    fn drain(&mut self, _steps: usize, _worker: &mut Worker) -> Result<()> {
+        Ok(())
+    }
+
+    /// The optimizer's velocity after a drain, if it is kept elsewhere than on the workers.
+    fn remote_velocity(&mut self) -> Result<Option<Vec<f32>>> {
+        Ok(None)
+    }
+
+    /// Ends the protocol after a drain, and leaves its counts with the worker.
+    fn close(&mut self, _worker: &mut Worker) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl Options {
+    /// Whether a [`Driver`] takes the place of the plan's buckets.
+    pub(crate) fn is_driven(&self) -> bool {
+        let Consistency {
+            protocol,
+            staleness,
+            graph,
+            ..
+        } = self.consistency;
+        protocol != Protocol::Collective
+            || staleness > 0
+            || graph.is_some()
+            || self.model.objective() != Objective::CrossEntropy
+    }
+
+    /// Whether the replicas' weights may differ when nothing is in flight.
+    pub(crate) fn replicas_differ(&self) -> bool {
+        let Consistency {
+            protocol,
+            staleness,
+            graph,
+            ..
+        } = self.consistency;
+        let arrive_unevenly =
+            staleness > 0 || graph.is_some_and(|graph| graph != Topology::Complete);
+        protocol.is_gossip()
+            || self.sync_every > 1
+            || (self.factor_choice() != Sfb::Off && arrive_unevenly)
+    }
+
+    pub(crate) fn gradient_form(&self) -> Form {
+        if self.consistency.push_factors || self.factor_choice() != Sfb::Off {
+            Form::Factored
+        } else if self.consistency.protocol.is_served() {
+            Form::Keyed
+        } else {
+            Form::Dense
+        }
+    }
+
+    /// Dual ascent finds its own step size.
+    pub(crate) fn rule(&self) -> Sgd {
+        match self.model.objective() {
+            Objective::DualCrossEntropy => Sgd::new(1.0),
+            _ => Sgd {
+                momentum: self.momentum as f32,
+                weight_decay: self.weight_decay as f32,
+                ..Sgd::new(self.lr as f32)
+            },
+        }
+    }
+}
+
+/// Gives each worker its rows under a coded scheme, where they overlap.
+pub(crate) fn assign_rows(options: &Options, layout: &mut Layout) -> Result<()> {
+    if !options.consistency.protocol.is_coded() {
+        return Ok(());
+    }
+    let Assignment { parts, part_of } = Assignment::new(options, layout.workers())?;
+    for (group, part) in layout.groups.iter_mut().zip(part_of) {
+        group.rows = piece(&(0..options.batch), parts, part);
+    }
+    Ok(())
+}
+
+/// The driver that the options ask for. `peers` are the workers, and `host` a server on this rank.
+fn open(peers: Communicator, host: Option<Host>, worker: &mut Worker) -> Result<Box<dyn Driver>> {
+    let (options, world) = (worker.this.options, worker.this.comm.clone());
+    let (consistency, workers) = (&options.consistency, peers.ranks());
+    let allreduce = options.allreduce();
+    let graph = consistency.graph();
+    let rows = piece(&(0..options.batch), workers, peers.rank());
+    let gradient_scale = options.batch as f32 / rows.len() as f32;
+    let gossip = |mixing| {
+        Box::new(Gossip {
+            peers: peers.clone(),
+            mixing,
+            period: options.sync_every,
+            gradient_scale,
+        })
+    };
+    Ok(match consistency.protocol {
+        Protocol::Collective if options.gradient_form() == Form::Factored => Box::new(
+            broadcast::Broadcast::new(peers, &graph.offsets(workers), consistency.staleness),
+        ),
+        Protocol::Collective if options.sync_every > 1 => {
+            gossip(Mixing::Collective(allreduce.average()))
+        }
+        Protocol::Collective => {
+            let (delay, own) = (consistency.staleness, consistency.read_my_writes);
+            Box::new(delayed::Delayed::new(world, allreduce, delay, own, worker)?)
+        }
+        Protocol::Gossip => gossip(Mixing::Collective(Collective::mix(graph).average())),
+        Protocol::Asap => gossip(Mixing::Asap(Asap::new(graph.offsets(workers)))),
+        Protocol::Agnostic => Box::new(agnostic::Agnostic::new(
+            peers,
+            allreduce,
+            consistency.patience,
+            worker,
+        )?),
+        Protocol::Server | Protocol::Async | Protocol::GradientCoding | Protocol::Coupons => {
+            let service = Service::new(options, world.ranks())?;
+            Box::new(Client::new(world, peers, service, host.map(Host::spawn)))
+        }
+    })
+}

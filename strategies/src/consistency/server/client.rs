@@ -1,0 +1,277 @@
+//! A worker's side of the parameter server.
+//!
+//! With slack, the answer to one step's request is collected after the next gradient, so that the
+//! round trip is hidden. The worker's view is then that answer plus its own unsent updates.
+
+use std::time::Instant;
+
+use dmlbench_collectives::Communicator;
+use itertools::{Either, Itertools};
+
+use super::line::Lines;
+use super::message::{Keys, Pull, Push, Request};
+use super::outbox::Outbox;
+use super::{Background, Service};
+use crate::Result;
+use crate::consistency::worker::{Mirror, Worker};
+use crate::consistency::{Driver, factors};
+use crate::engine::Activity;
+
+/// A key and its value.
+const BYTES_PER_UPDATE: f64 = 8.0;
+
+pub(crate) struct Client {
+    service: Service,
+    workers: Communicator,
+    lines: Lines,
+    outbox: Outbox,
+    /// By shard: the view holds all gradients of this many steps.
+    clocks: Vec<usize>,
+    finished: usize,
+    flushed: usize,
+    last_sent: Instant,
+    overtaken: usize,
+}
+
+impl Client {
+    pub(crate) fn new(
+        world: Communicator,
+        workers: Communicator,
+        service: Service,
+        own_server: Option<Background>,
+    ) -> Self {
+        Self {
+            outbox: Outbox::new(&service, world.rank()),
+            lines: Lines::new(world, &service, own_server),
+            clocks: vec![0; service.servers.len()],
+            finished: 0,
+            flushed: 0,
+            last_sent: Instant::now(),
+            overtaken: 0,
+            service,
+            workers,
+        }
+    }
+
+    fn shards(&self) -> std::ops::Range<usize> {
+        0..self.clocks.len()
+    }
+
+    /// A shard's part of some ascending keys of the model, or all of it.
+    fn keys_of(&self, shard: usize, keys: Option<&[u32]>) -> Keys {
+        let range = self.service.range(shard);
+        keys.map_or(Keys::All, |keys| {
+            let [first, end] =
+                [range.start, range.end].map(|at| keys.partition_point(|&key| (key as usize) < at));
+            Keys::List(
+                keys[first..end]
+                    .iter()
+                    .map(|key| key - range.start as u32)
+                    .collect(),
+            )
+        })
+    }
+
+    fn send(&mut self, shard: usize, push: Push, keys: Keys, needs: usize) -> Result<()> {
+        let pull = Pull {
+            keys,
+            needs,
+            velocity: false,
+        };
+        self.lines.send(
+            shard,
+            Request {
+                finished: self.finished,
+                flushed: self.flushed,
+                push,
+                pull,
+            },
+        )
+    }
+
+    /// Waits for the answers in flight, and writes them into the view.
+    fn collect(&mut self, view: &mut [f32], worker: &mut Worker) -> Result<()> {
+        worker.spent(Activity::Transfer)?;
+        while let Some(answer) = self.lines.answer()? {
+            worker.spent(Activity::Sync)?;
+            let (range, rate) = (
+                self.service.range(answer.shard),
+                self.service.rule.learning_rate,
+            );
+            let (view, pending) = (&mut view[range.clone()], &self.outbox.pending[range]);
+            answer.keys.pair(&answer.values, |key, value| {
+                view[key] = value - rate * pending[key]
+            });
+            if self.service.options.bandwidth_cap.is_none() || answer.keys == Keys::All {
+                self.clocks[answer.shard] = answer.clock;
+            }
+            worker.spent(Activity::Transfer)?;
+        }
+        Ok(())
+    }
+
+    /// Pushes this step's gradient, and pulls what the step that will read the answer needs.
+    fn exchange(
+        &mut self,
+        keys: Option<&[u32]>,
+        matrices: &[factors::Factors],
+        view: &mut [f32],
+        worker: &mut Worker,
+    ) -> Result<()> {
+        // Factors cannot be laid over an answer, so they need an answer that holds them.
+        let hidden = self.service.slack() > 0 && matrices.is_empty();
+        let reader = self.finished + usize::from(hidden);
+        let wanted = worker.keys_to_read(reader);
+        self.flushed = self.finished;
+        for shard in self.shards() {
+            let range = self.service.range(shard);
+            let mut push = self
+                .outbox
+                .take(range.clone(), self.keys_of(shard, keys), false);
+            push.factors = matrices
+                .iter()
+                .filter_map(|matrix| matrix.within(&range))
+                .collect();
+            let needs = reader.saturating_sub(self.service.slack());
+            self.send(shard, push, self.keys_of(shard, wanted.as_deref()), needs)?;
+        }
+        if !hidden {
+            self.collect(view, worker)?;
+        }
+        // A worker that was overtaken may have caught the shards at different steps.
+        while self.service.slack() == 0 && !self.clocks.iter().all_equal() {
+            self.pull_all(self.clocks.iter().copied().max().unwrap_or(0), view, worker)?;
+        }
+        Ok(())
+    }
+
+    /// Bösen: sends what the cap allows, and everything when the staleness bound demands it.
+    fn trickle(&mut self, cap: f64, view: &mut [f32], worker: &mut Worker) -> Result<()> {
+        let seconds = std::mem::replace(&mut self.last_sent, Instant::now())
+            .elapsed()
+            .as_secs_f64();
+        if self.finished - self.flushed > self.service.slack() {
+            self.flush(Keys::All, self.finished - self.service.slack())?;
+            self.collect(view, worker)?;
+            self.last_sent = Instant::now();
+            return Ok(());
+        }
+        let urgent = self
+            .outbox
+            .most_urgent((cap * seconds / BYTES_PER_UPDATE) as usize, view);
+        for shard in self.shards() {
+            let keys = self.keys_of(shard, Some(&urgent));
+            let push = self
+                .outbox
+                .take(self.service.range(shard), keys.clone(), true);
+            self.send(shard, push, keys, 0)?;
+        }
+        Ok(())
+    }
+
+    fn flush(&mut self, wanted: Keys, needs: usize) -> Result<()> {
+        self.flushed = self.finished;
+        for shard in self.shards() {
+            let push = self.outbox.take(self.service.range(shard), Keys::All, true);
+            self.send(shard, push, wanted.clone(), needs)?;
+        }
+        Ok(())
+    }
+
+    fn pull_all(&mut self, needs: usize, view: &mut [f32], worker: &mut Worker) -> Result<()> {
+        for shard in self.shards() {
+            self.send(shard, Push::nothing(), Keys::All, needs)?;
+        }
+        self.collect(view, worker)
+    }
+}
+
+impl Driver for Client {
+    fn step(&mut self, step: usize, worker: &mut Worker) -> Result<()> {
+        let clock = self.clocks.iter().copied().min().unwrap_or(step);
+        if clock > step {
+            self.overtaken += 1;
+            return Ok(());
+        }
+        worker.observe_staleness(step - clock);
+        worker.compute(step)?;
+        self.finished = step + 1;
+
+        let (keys, matrices) = (worker.keys(step), worker.factors()?);
+        let (mut weights, mut gradient) = (
+            Mirror::new(worker.weights()?)?,
+            Mirror::new(worker.gradient()?)?,
+        );
+        let (view, gradient) = (weights.values()?, gradient.values()?);
+        match &keys {
+            Some(keys) => self.outbox.add(Either::Right(keys), gradient, view),
+            None => {
+                for gap in factors::uncovered(&matrices, view.len()) {
+                    self.outbox.add(Either::Left(gap), gradient, view);
+                }
+            }
+        }
+        self.collect(view, worker)?;
+        match self.service.options.bandwidth_cap {
+            Some(cap) => self.trickle(cap as f64, view, worker)?,
+            None => self.exchange(keys.as_deref(), &matrices, view, worker)?,
+        }
+        weights.store()?;
+        worker.spent(Activity::Transfer)
+    }
+
+    fn drain(&mut self, steps: usize, worker: &mut Worker) -> Result<()> {
+        let mut weights = Mirror::new(worker.weights()?)?;
+        let view = weights.values()?;
+        self.collect(view, worker)?;
+        self.flush(Keys::none(), steps)?;
+        self.collect(view, worker)?;
+        self.workers.barrier()?;
+        self.pull_all(steps, view, worker)?;
+        // Nobody may push the next step's gradient before all have read this step's weights.
+        self.workers.barrier()?;
+        worker.spent(Activity::Sync)?;
+        weights.store()
+    }
+
+    fn remote_velocity(&mut self) -> Result<Option<Vec<f32>>> {
+        let mut velocity = Vec::new();
+        for shard in self.shards().filter(|_| self.workers.rank() == 0) {
+            let pull = Pull {
+                keys: Keys::All,
+                needs: 0,
+                velocity: true,
+            };
+            let request = Request {
+                finished: self.finished,
+                flushed: self.flushed,
+                push: Push::nothing(),
+                pull,
+            };
+            self.lines.send(shard, request)?;
+            velocity.extend(
+                self.lines
+                    .answer()?
+                    .into_iter()
+                    .flat_map(|answer| answer.values),
+            );
+        }
+        self.workers.barrier()?;
+        Ok(Some(velocity))
+    }
+
+    fn close(&mut self, worker: &mut Worker) -> Result<()> {
+        let options = &self.service.options;
+        if options.replicate {
+            worker.count("failovers", self.lines.failovers());
+        }
+        if options.kkt_filter.is_some() || options.significance > 0.0 {
+            worker.count("values_filtered", self.outbox.filtered);
+        }
+        if self.service.assignment.parts < self.service.workers() {
+            worker.count("steps_overtaken", self.overtaken);
+        }
+        worker.notes.served = self.lines.close()?;
+        Ok(())
+    }
+}

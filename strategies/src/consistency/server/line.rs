@@ -1,0 +1,146 @@
+//! A worker's connections to the shards: requests, answers and failover.
+
+use std::time::Instant;
+
+use dmlbench_collectives::Communicator;
+
+use super::message::{Header, KeyCache, Keys, Kind, Request, post};
+use super::{Background, Service};
+use crate::Result;
+use crate::consistency::wire::{TO_SERVER, TO_WORKER};
+
+pub(super) struct Lines {
+    world: Communicator,
+    service: Service,
+    lines: Vec<Line>,
+    own_server: Option<Background>,
+}
+
+struct Line {
+    sequence: usize,
+    cache: KeyCache,
+    /// What the request in flight asked for.
+    awaited: Option<Keys>,
+    /// That request, while it may have to be sent again.
+    copy: Option<Vec<u8>>,
+    failed_over: bool,
+}
+
+pub(super) struct Answer {
+    pub(super) shard: usize,
+    pub(super) clock: usize,
+    pub(super) keys: Keys,
+    pub(super) values: Vec<f32>,
+}
+
+impl Lines {
+    pub(super) fn new(
+        world: Communicator,
+        service: &Service,
+        own_server: Option<Background>,
+    ) -> Self {
+        let line = |_| Line {
+            sequence: 0,
+            cache: KeyCache::new(service.options.key_caching),
+            awaited: None,
+            copy: None,
+            failed_over: false,
+        };
+        Self {
+            world,
+            service: service.clone(),
+            lines: service.servers.clone().map(line).collect(),
+            own_server,
+        }
+    }
+
+    pub(super) fn send(&mut self, shard: usize, request: Request) -> Result<()> {
+        let line = &mut self.lines[shard];
+        line.sequence += 1;
+        let mut out = Header {
+            shard,
+            worker: self.world.rank(),
+            sequence: line.sequence,
+        }
+        .begin();
+        request.write(&mut line.cache, &mut out);
+        line.awaited = Some(request.pull.keys);
+        if line.failed_over {
+            return self.send_to_both(shard, out.0);
+        }
+        if self.service.options.replicate {
+            line.copy = Some(out.0.clone());
+            out.0[0] = Kind::Chained as u8;
+        }
+        post(&self.world, self.service.primary(shard), TO_SERVER, out.0)
+    }
+
+    fn send_to_both(&self, shard: usize, message: Vec<u8>) -> Result<()> {
+        if let Some(replica) = self.service.replica(shard) {
+            post(&self.world, replica, TO_SERVER, message.clone())?;
+        }
+        post(&self.world, self.service.primary(shard), TO_SERVER, message)
+    }
+
+    /// Waits for the next answer, unless no request is in flight.
+    pub(super) fn answer(&mut self) -> Result<Option<Answer>> {
+        let since = Instant::now();
+        while self.lines.iter().any(|line| line.awaited.is_some()) {
+            let Some((_, message)) = self.world.try_fetch(None, TO_WORKER)? else {
+                self.idle(since)?;
+                continue;
+            };
+            // After a failover both copies of a shard may answer.
+            if let Some((
+                Header {
+                    shard, sequence, ..
+                },
+                mut body,
+            )) = Header::read(&message)
+                && sequence == self.lines[shard].sequence
+                && let Some(keys) = self.lines[shard].awaited.take()
+            {
+                self.lines[shard].copy = None;
+                return Ok(Some(Answer {
+                    shard,
+                    clock: body.number(),
+                    keys,
+                    values: body.compressed(),
+                }));
+            }
+        }
+        Ok(None)
+    }
+
+    fn idle(&mut self, since: Instant) -> Result<()> {
+        if let Some(server) = self.own_server.as_mut().filter(|server| server.has_ended()) {
+            server.join()?;
+        }
+        if since.elapsed() > self.service.failover_timeout() {
+            for shard in 0..self.lines.len() {
+                if let Some(message) = self.lines[shard].copy.take() {
+                    self.lines[shard].failed_over = true;
+                    self.send_to_both(shard, message)?;
+                }
+            }
+        }
+        std::thread::yield_now();
+        Ok(())
+    }
+
+    pub(super) fn failovers(&self) -> usize {
+        self.lines.iter().filter(|line| line.failed_over).count()
+    }
+
+    /// Takes leave of all servers. Gives the bytes that this rank's own server received.
+    pub(super) fn close(&mut self) -> Result<Option<usize>> {
+        for server in self.service.servers.clone() {
+            post(&self.world, server, TO_SERVER, vec![Kind::Goodbye as u8])?;
+        }
+        let received = self.own_server.as_mut().map(Background::join).transpose()?;
+        for server in self.service.servers.clone() {
+            while Header::read(&self.world.fetch(Some(server), TO_WORKER)?.1).is_some() {}
+        }
+        Ok(received)
+    }
+}

@@ -1,0 +1,119 @@
+//! One replica of a model as a function from weights to a gradient, which is all that the
+//! protocols of [`crate::consistency`] need to know of it.
+
+mod dual;
+mod linear;
+mod matrix;
+mod metric;
+mod network;
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use dmlbench_kernels::Device;
+
+use crate::consistency::Factors;
+use crate::data::Dataset;
+use crate::engine::{Parameters, Rank};
+use crate::model::Objective;
+use crate::plan::Plan;
+use crate::{Options, Result};
+
+/// The summed loss of some samples, and how many were judged correctly.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Score(pub(crate) [f64; 2]);
+
+impl Score {
+    fn add(&mut self, loss: f32, correct: bool) {
+        self.0[0] += f64::from(loss);
+        self.0[1] += f64::from(correct);
+    }
+}
+
+/// How a protocol takes the gradient.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Form {
+    /// Whole, and it may overwrite it.
+    Dense,
+    /// Only at the [`Learner::keys`] of the batch, if there are such.
+    Keyed,
+    /// As [`Learner::factors`] where there are such; that part of the gradient is not written.
+    Factored,
+}
+
+pub(crate) trait Learner {
+    /// Laid out as the model says, with no gaps. Protocols change them between calls.
+    fn parameters(&self) -> &Parameters;
+
+    fn parameters_mut(&mut self) -> &mut Parameters;
+
+    /// Finds this replica's share of the mean gradient of a global batch, and adds its samples to
+    /// the rank's totals.
+    fn compute(&mut self, this: &mut Rank, batch: usize) -> Result<()>;
+
+    /// Scores this replica's part of the test samples.
+    fn test(&mut self, this: &mut Rank) -> Result<Score>;
+
+    /// Called when the devices have agreed on their tuned choices.
+    fn forget_graphs(&mut self, _this: &Rank) {}
+
+    /// The memory that it holds on its device.
+    fn bytes(&self) -> usize {
+        self.parameters().bytes()
+    }
+
+    /// The parameters that a batch reads and changes, in ascending order, unless that is all.
+    fn keys(&self, _batch: usize) -> Option<Vec<u32>> {
+        None
+    }
+
+    /// The factors of the latest gradient, in the order of the parameters.
+    fn factors(&self) -> Result<Vec<Factors>> {
+        Ok(Vec::new())
+    }
+
+    /// The dual variables of this replica's samples, which training changes as it does weights.
+    fn duals(&mut self) -> &mut [f32] {
+        &mut []
+    }
+
+    /// This replica's terms of the primal and the dual objective, if there is a dual.
+    fn objectives(&mut self, _device: &mut dyn Device) -> Result<Option<[f64; 2]>> {
+        Ok(None)
+    }
+}
+
+/// What a model with an objective of its own is made from.
+struct Job<'a> {
+    options: &'a Options,
+    data: Rc<Dataset>,
+    /// This replica's slots of each global batch.
+    slots: Range<usize>,
+    parameters: Parameters,
+}
+
+/// A worker's replica under a plan with no buckets, with zero weights.
+pub(crate) fn open(plan: &Plan, this: &mut Rank) -> Result<Box<dyn Learner>> {
+    let (options, slots) = (
+        this.options,
+        plan.layout.groups[this.comm.rank()].rows.clone(),
+    );
+    if options.model.objective() == Objective::CrossEntropy {
+        return Ok(Box::new(network::Replica::new(plan.clone(), this)?));
+    }
+    let job = Job {
+        options,
+        data: this
+            .feed
+            .as_ref()
+            .expect("every worker of a vertical layout reads data")
+            .dataset(),
+        slots,
+        parameters: Parameters::whole(this.device, options)?,
+    };
+    Ok(match options.model.objective() {
+        Objective::DualCrossEntropy => Box::new(dual::DualAscent::new(job, this.device)?),
+        Objective::Metric => Box::new(metric::Metric::new(job, this.device)?),
+        _ => Box::new(linear::Linear::new(job, this.device)?),
+    })
+}

@@ -1,0 +1,159 @@
+//! The safetensors container, read a range at a time so that a stage holds only its own part.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{BufReader, Read, Seek, SeekFrom};
+use std::path::{Path, PathBuf};
+
+use half::{bf16, f16};
+use safetensors::tensor::{Dtype, Metadata, TensorInfo, View};
+
+use super::layout;
+use crate::model::Layer;
+
+const MAX_HEADER: u64 = 16 << 20;
+
+/// Why a file of weights or a checkpoint could not be read or written.
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {cause}", path.display())]
+pub struct WeightsError {
+    path: PathBuf,
+    cause: String,
+}
+
+pub(crate) type Cause = Box<dyn std::error::Error>;
+
+pub(crate) fn in_file<T>(
+    path: &Path,
+    work: impl FnOnce() -> Result<T, Cause>,
+) -> Result<T, WeightsError> {
+    work().map_err(|cause| WeightsError {
+        path: path.to_owned(),
+        cause: cause.to_string(),
+    })
+}
+
+/// Converts its values only when written, so that one tensor at a time is copied.
+pub(crate) struct Tensor<'a> {
+    pub(crate) shape: Vec<usize>,
+    pub(crate) values: &'a [f32],
+    /// The layer whose weights these are, if they are to be written in PyTorch's layout.
+    pub(crate) weights_of: Option<&'a Layer>,
+}
+
+impl View for Tensor<'_> {
+    fn dtype(&self) -> Dtype {
+        Dtype::F32
+    }
+
+    fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    fn data(&self) -> Cow<'_, [u8]> {
+        let mut values = self.values.to_vec();
+        if let Some(layer) = self.weights_of {
+            layout::export(layer, &mut values);
+        }
+        values.into_iter().flat_map(f32::to_le_bytes).collect()
+    }
+
+    fn data_len(&self) -> usize {
+        size_of_val(self.values)
+    }
+}
+
+/// Writes a new file and renames it over the old, so that a kill leaves one or the other.
+pub(crate) fn write(
+    path: &Path,
+    tensors: Vec<(String, Tensor)>,
+    metadata: HashMap<String, String>,
+) -> Result<(), Cause> {
+    if path.exists() && !path.is_file() {
+        return Err("it is not a regular file, and would be replaced by one".into());
+    }
+    safetensors::serialize_to_file(tensors, Some(metadata), path)?;
+    Ok(File::open(path)?.sync_all()?)
+}
+
+pub(crate) struct TensorFile {
+    pub(crate) header: Metadata,
+    file: BufReader<File>,
+    data_start: u64,
+}
+
+impl TensorFile {
+    pub(crate) fn open(path: &Path) -> Result<Self, Cause> {
+        const FOREIGN: &str = "not a safetensors file";
+        let mut file = BufReader::new(File::open(path)?);
+        let mut length = [0; 8];
+        file.read_exact(&mut length).map_err(|_| FOREIGN)?;
+        let length = u64::from_le_bytes(length);
+        if length > MAX_HEADER {
+            return Err(
+                format!("{FOREIGN}, or one with a header of over {MAX_HEADER} bytes").into(),
+            );
+        }
+        let header: Metadata = serde_json::from_reader(file.by_ref().take(length))
+            .map_err(|error| format!("{FOREIGN}: {error}"))?;
+        let data_start = 8 + length;
+        let expected = data_start.saturating_add(header.data_len() as u64);
+        let actual = file.get_ref().metadata()?.len();
+        if actual != expected {
+            return Err(
+                format!("it has {actual} bytes, but its header describes {expected}").into(),
+            );
+        }
+        Ok(Self {
+            header,
+            file,
+            data_start,
+        })
+    }
+
+    fn tensor(&self, name: &str) -> Result<&TensorInfo, Cause> {
+        Ok(self
+            .header
+            .info(name)
+            .ok_or_else(|| format!("tensor `{name}` is missing"))?)
+    }
+
+    /// The shape of a tensor that can be read.
+    pub(crate) fn shape(&self, name: &str) -> Result<&[usize], Cause> {
+        let tensor = self.tensor(name)?;
+        decoder(name, tensor.dtype)?;
+        Ok(&tensor.shape)
+    }
+
+    /// Reads a tensor's values from number `first` on.
+    pub(crate) fn read(&mut self, name: &str, first: usize, out: &mut [f32]) -> Result<(), Cause> {
+        let tensor = self.tensor(name)?;
+        let (decode, size) = (decoder(name, tensor.dtype)?, tensor.dtype.bitsize() / 8);
+        let start = tensor.data_offsets.0 + first * size;
+        if start + out.len() * size > tensor.data_offsets.1 {
+            return Err(format!("tensor `{name}` is too short").into());
+        }
+        self.file
+            .seek(SeekFrom::Start(self.data_start + start as u64))?;
+        for (index, value) in (first..).zip(out) {
+            let mut bytes = [0; 8];
+            self.file.read_exact(&mut bytes[..size])?;
+            *value = decode(u64::from_le_bytes(bytes));
+            if !value.is_finite() {
+                return Err(format!("value {index} of `{name}` is {value}").into());
+            }
+        }
+        Ok(())
+    }
+}
+
+fn decoder(name: &str, dtype: Dtype) -> Result<fn(u64) -> f32, Cause> {
+    Ok(match dtype {
+        Dtype::F64 => |bits| f64::from_bits(bits) as f32,
+        Dtype::F32 => |bits| f32::from_bits(bits as u32),
+        Dtype::F16 => |bits| f16::from_bits(bits as u16).to_f32(),
+        Dtype::BF16 => |bits| bf16::from_bits(bits as u16).to_f32(),
+        _ => return Err(format!("`{name}` is {dtype}, not F64, F32, F16 or BF16").into()),
+    })
+}
