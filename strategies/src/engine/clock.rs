@@ -6,7 +6,9 @@
 use std::cell::Cell;
 use std::collections::VecDeque;
 use std::rc::Rc;
+use std::time::UNIX_EPOCH;
 
+use dmlbench_collectives::{Communicator, ReduceOp};
 use dmlbench_kernels::{Device, Mark};
 
 use crate::{Bar, Result, StepSeconds};
@@ -144,6 +146,32 @@ impl Clock {
         self.bars.clear();
         self.polling.set(0.0);
         Ok(device.mark(&mut self.last_read)?)
+    }
+
+    /// Starts, unpaused, from an origin that all ranks share. Every rank calls it.
+    ///
+    /// Ranks can leave a barrier milliseconds apart. Their system clocks say by how much, unless
+    /// those disagree so badly that one rank seems to have left before another came.
+    pub(super) fn start_together(
+        &mut self,
+        comm: &Communicator,
+        device: &mut dyn Device,
+        drawn_step: usize,
+    ) -> Result<()> {
+        let now = || UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
+        device.synchronize()?;
+        let came = now();
+        comm.barrier()?;
+        self.start(device, Some(drawn_step))?;
+        let left = now();
+        let mut extremes = [came, -left];
+        comm.combine(&mut extremes, ReduceOp::Max)?;
+        let (last_came, first_left) = (extremes[0], -extremes[1]);
+        if last_came <= first_left {
+            self.elapsed = left - first_left;
+        }
+        self.paused = false;
+        self.tick(device, Activity::Pause)
     }
 
     /// Ends an interval once the work queued so far has ended.

@@ -216,7 +216,7 @@ pub(crate) fn straggler_loss(stragglers: &Stragglers, elapsed: &[f64]) -> Option
     (!steps.contains(&0.0)).then(|| 1.0 - (seconds[0] / steps[0]) / (seconds[1] / steps[1]))
 }
 
-/// The clocks started together, at a barrier. This moves their zero to the drawn step.
+/// The clocks started together. This moves their zero to the drawn step.
 fn align(comm: &Communicator, mut bars: Vec<Bar>) -> Result<Vec<Bar>> {
     let mut origin = [bars.first().map_or(f64::MAX, |bar| bar.start)];
     comm.combine(&mut origin, ReduceOp::Min)?;

@@ -14,6 +14,7 @@ mod network;
 mod parameters;
 mod profile;
 mod rank;
+mod slicer;
 mod snapshot;
 mod stepper;
 mod trainer;

@@ -4,14 +4,16 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use dmlbench_kernels::{
-    Activation, BackwardInput, BackwardWeights, CrossEntropy, Device, Forward, Lease, Result,
-    SpanMut,
+    Activation, BackwardInput, BackwardWeights, CrossEntropy, Device, Forward, Layer as Operation,
+    Lease, Result, SpanMut,
 };
 
 use super::activations::Activations;
 use super::feed::{Feed, Wanted};
 use super::parameters::Parameters;
+use super::slicer::Slicer;
 use crate::model::Model;
+use crate::plan::{Bucket, Slice};
 use crate::sync::Factors;
 
 /// A rank's part of one microbatch.
@@ -33,11 +35,21 @@ pub(crate) struct Network {
     pub(super) activations: Activations,
     /// By layer: where factors are kept in place of a weight gradient.
     pub(crate) factors: BTreeMap<usize, Factors>,
+    /// By layer: what cuts the gradient of its output into slices.
+    pub(super) slicers: BTreeMap<usize, Slicer>,
     /// One over the global batch, or `None` while evaluating.
     pub(super) gradient_scale: Option<f32>,
 }
 
 impl Network {
+    /// Where a bucket lies in the arenas of the parameters.
+    pub(crate) fn range_of(&self, bucket: &Bucket) -> Range<usize> {
+        let own = bucket.parameters(&self.model);
+        let before = own.start - self.model.parameter_range(bucket.layers.clone()).start;
+        let start = self.parameters.range(bucket.layers.clone()).start + before;
+        start..start + own.len()
+    }
+
     pub(crate) fn load(
         &self,
         device: &mut dyn Device,
@@ -120,9 +132,10 @@ impl Network {
         &self,
         device: &mut dyn Device,
         index: usize,
+        slice: Slice,
         piece: Piece,
     ) -> Result<()> {
-        let (input, output_gradient) = (
+        let (input, mut output_gradient) = (
             self.values(index, piece)?,
             self.gradients(index + 1, piece)?,
         );
@@ -132,19 +145,29 @@ impl Network {
             return device.copy(input.span(), v.span_mut());
         }
         let layer = &self.model.layers()[index];
-        let mut gradient = self
-            .parameters
-            .gradient
-            .lease(self.parameters.range(index..index + 1))?;
-        let (weight_gradient, bias_gradient) = gradient.span_mut().split_at(layer.weights.len());
+        let mut operation = layer.operation;
+        if slice != Slice::WHOLE {
+            output_gradient = self.slicers[&index].pack(device, output_gradient.span(), slice)?;
+            operation = Operation::Dense {
+                inputs: layer.inputs(),
+                outputs: layer.outputs() / slice.count,
+            };
+        }
+        // Earlier slices are already on their way, so only this one's ranges can be leased.
+        let share = |start: usize, len: usize| {
+            self.parameters
+                .gradient
+                .lease(start + slice.index * len..start + (slice.index + 1) * len)
+        };
+        let start = self.parameters.range(index..index + 1).start;
         device.backward_weights(BackwardWeights {
-            layer: layer.operation,
+            layer: operation,
             batch: piece.rows,
             accumulate: piece.rows_before > 0,
             input: input.span(),
             output_gradient: output_gradient.span(),
-            weight_gradient,
-            bias_gradient,
+            weight_gradient: share(start, operation.weight_len())?.span_mut(),
+            bias_gradient: share(start + layer.weights.len(), operation.bias_len())?.span_mut(),
         })
     }
 
@@ -162,6 +185,9 @@ impl Network {
 
     pub(crate) fn bytes(&self) -> usize {
         let factors = self.factors.values().map(Factors::bytes).sum::<usize>();
-        self.parameters.bytes() + self.activations.bytes() + factors
+        self.parameters.bytes()
+            + self.activations.bytes()
+            + factors
+            + self.slicers.values().map(Slicer::bytes).sum::<usize>()
     }
 }

@@ -210,10 +210,7 @@ impl Trainer<'_> {
             .schedule
             .lead(0, plan.layout.groups[0].stages.len())
             .div_ceil(plan.layout.microbatches);
-        device.synchronize()?;
-        comm.barrier()?;
-        clock.paused = false;
-        clock.start(*device, Some(certain.saturating_sub(2 + draining)))
+        clock.start_together(comm, *device, certain.saturating_sub(2 + draining))
     }
 
     /// Off the clock. Returns a verdict if the run should stop.

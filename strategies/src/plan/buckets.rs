@@ -10,16 +10,39 @@ use super::Layout;
 use crate::model::{Layer, Model};
 use crate::{Options, Sfb};
 
-/// Consecutive layers whose gradients become an update together.
+/// Each slice repacks the layer's input, and thin products run slowly.
+const MOST_SLICES: usize = 8;
+const NARROWEST_SLICE: usize = 64;
+
+/// Consecutive layers, or a slice of one, whose gradients become an update together.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Bucket {
     /// Indices into the model's layers. The first and the last have parameters.
     pub layers: Range<usize>,
+    /// Which part of them. Only a bucket of one dense layer is ever less than whole.
+    pub slice: Slice,
     /// The ranks that hold them, then any dedicated servers.
     pub members: Vec<usize>,
     /// How they are synchronised.
     pub method: Method,
+}
+
+/// One of the equal parts of a dense layer's outputs. A large layer's gradient is computed a slice
+/// at a time, so that the first is on its way while the others are computed. Without that, the
+/// last layer that the backward pass reaches would have nothing to hide behind.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Slice {
+    /// Which part.
+    pub index: usize,
+    /// How many there are.
+    pub count: usize,
+}
+
+impl Slice {
+    /// All outputs.
+    pub const WHOLE: Self = Self { index: 0, count: 1 };
 }
 
 /// How a bucket's gradients become an update.
@@ -38,6 +61,19 @@ pub enum Method {
 }
 
 impl Bucket {
+    /// Where it lies in the model's flat parameters. A layer's bias goes with its last slice.
+    pub fn parameters(&self, model: &Model) -> Range<usize> {
+        let (all, Slice { index, count }) =
+            (model.parameter_range(self.layers.clone()), self.slice);
+        let share = model.layers()[self.layers.start].weights.len() / count;
+        let start = all.start + index * share;
+        start..if index + 1 == count {
+            all.end
+        } else {
+            start + share
+        }
+    }
+
     /// The collective that synchronises it: an allreduce, or an allgather of each factor.
     pub fn collective(&self, options: &Options) -> Collective {
         let allgather = match self.method {
@@ -78,22 +114,45 @@ pub(super) fn buckets(model: &Model, layout: &Layout, options: &Options) -> Vec<
         if method == Method::Allreduce {
             members.extend(layout.servers.clone());
         }
+        let count = slices(layer, method, options);
         let has_room = |bucket: &Bucket| {
-            let bytes = model.parameter_range(bucket.layers.clone()).len() * size_of::<f32>();
-            !matches!(method, Method::Local | Method::Factors) && bytes < options.bucket
+            let may_share = count == 1 && !matches!(method, Method::Local | Method::Factors);
+            let bytes = bucket.parameters(model).len() * size_of::<f32>();
+            may_share && bucket.slice == Slice::WHOLE && bytes < options.bucket
         };
         match buckets.last_mut() {
             Some(last) if last.method == method && last.members == members && has_room(last) => {
                 last.layers.start = index;
             }
-            _ => buckets.push(Bucket {
+            _ => buckets.extend((0..count).map(|slice| Bucket {
                 layers: index..index + 1,
-                members,
+                slice: Slice {
+                    index: slice,
+                    count,
+                },
+                members: members.clone(),
                 method,
-            }),
+            })),
         }
     }
     buckets
+}
+
+/// As many slices of about the size of a bucket as divide the outputs.
+fn slices(layer: &Layer, method: Method, options: &Options) -> usize {
+    if method != Method::Allreduce
+        || options.no_overlap
+        || !matches!(layer.operation, Operation::Dense { .. })
+    {
+        return 1;
+    }
+    let buckets = (layer.weights.len() * size_of::<f32>()).div_ceil(options.bucket.max(1));
+    let most = buckets
+        .min(MOST_SLICES)
+        .min(layer.outputs() / NARROWEST_SLICE);
+    (1..=most)
+        .rfind(|&count| layer.outputs().is_multiple_of(count))
+        .unwrap_or(1)
 }
 
 fn method(layer: &Layer, holders: usize, layout: &Layout, options: &Options) -> Method {

@@ -25,7 +25,7 @@ mod rebalance;
 mod schedule;
 mod straggler;
 
-pub use buckets::{Bucket, Method};
+pub use buckets::{Bucket, Method, Slice};
 pub use footprint::Footprint;
 pub use grid::Grid;
 pub use layout::{Group, Layout, Partition, Position, Stage};

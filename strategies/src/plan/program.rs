@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::layout::overlap;
-use super::{Bucket, Method, Plan, Position, Turn};
+use super::{Bucket, Method, Plan, Position, Slice, Turn};
 
 /// One thing that a rank does. Transfers and synchronisation start without blocking.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,6 +40,8 @@ pub struct Work {
     pub microbatch: usize,
     /// Which layer of the model.
     pub layer: usize,
+    /// Which of its outputs. Only a weight gradient is ever less than whole.
+    pub slice: Slice,
 }
 
 /// The kernels of a layer.
@@ -216,10 +218,15 @@ impl<'a> Writer<'a> {
     }
 
     fn compute(&mut self, pass: Pass, microbatch: usize, layer: usize) {
+        self.compute_slice(pass, microbatch, layer, Slice::WHOLE);
+    }
+
+    fn compute_slice(&mut self, pass: Pass, microbatch: usize, layer: usize, slice: Slice) {
         self.actions.push(Action::Compute(Work {
             pass,
             microbatch,
             layer,
+            slice,
         }));
     }
 
@@ -294,16 +301,18 @@ impl<'a> Writer<'a> {
         let completes = microbatch + 1 == self.plan.layout.microbatches;
         let mut buckets = self.plan.buckets_of(self.rank).peekable();
         for layer in self.layers.clone().rev() {
-            if self.plan.trainable[layer] {
-                self.compute(Pass::WeightGradient, microbatch, layer);
-            }
-            let completed =
-                buckets.next_if(|(_, bucket)| completes && bucket.layers.start == layer);
-            if let Some((index, bucket)) = completed
-                && bucket.method != Method::Local
-                && self.plan.overlap
+            let mut completed = None;
+            while let Some((index, bucket)) =
+                buckets.next_if(|(_, bucket)| completes && bucket.layers.start == layer)
             {
-                self.actions.push(Action::Synchronise(index));
+                self.compute_slice(Pass::WeightGradient, microbatch, layer, bucket.slice);
+                if bucket.method != Method::Local && self.plan.overlap {
+                    self.actions.push(Action::Synchronise(index));
+                }
+                completed = Some((index, bucket));
+            }
+            if completed.is_none() && self.plan.trainable[layer] {
+                self.compute(Pass::WeightGradient, microbatch, layer);
             }
             if self.is_head() && layer > 0 {
                 self.compute(Pass::InputGradient, microbatch, layer);

@@ -212,10 +212,12 @@ impl<'a, 'b> Writer<'a, 'b> {
                 .plan
                 .buckets_of(self.rank)
                 .any(|(_, bucket)| is_factored(bucket));
-        let demand = match keeps_factors {
+        let mut demand = match keeps_factors {
             true => Demand::copy(rows * (layer.inputs() + layer.outputs()) * size),
             false => Demand::of_pass(layer, work.pass, rows, size),
         };
+        demand.flops /= work.slice.count as f64;
+        demand.bytes /= work.slice.count as f64;
         self.kernel(demand, activity, Some(work.microbatch));
     }
 
@@ -238,7 +240,7 @@ impl<'a, 'b> Writer<'a, 'b> {
             let rebuild = Demand::of_pass(layer, Pass::WeightGradient, batch, self.value_size());
             self.kernel(rebuild, Activity::Update, None);
         }
-        let parameters = model.parameter_range(bucket.layers.clone()).len();
+        let parameters = bucket.parameters(model).len();
         self.kernel(
             Demand::of_update(parameters, self.options),
             Activity::Update,
@@ -299,7 +301,7 @@ impl<'a, 'b> Writer<'a, 'b> {
                 )?);
             }
         } else if members.len() > 1 {
-            let len = model.parameter_range(bucket.layers.clone()).len();
+            let len = bucket.parameters(model).len();
             calls.push(
                 self.simulation
                     .define(&collective, &members, len, &[], DType::F32)?,

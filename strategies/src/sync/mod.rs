@@ -100,7 +100,7 @@ fn synchroniser(
     network: &mut Network,
     teams: &mut Teams,
 ) -> Result<Option<Box<dyn Synchroniser>>> {
-    let range = network.parameters.range(bucket.layers.clone());
+    let range = network.range_of(bucket);
     let collective = bucket.collective(this.options);
     Ok(Some(match bucket.method {
         Method::Local => return Ok(None),

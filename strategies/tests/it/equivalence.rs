@@ -72,6 +72,30 @@ fn every_layout_matches_one_rank() {
 }
 
 #[test]
+fn large_layers_are_reduced_in_slices() {
+    let model = "--model mlp:11-128-448-67-5";
+    let single = run(1, model);
+    for (ranks, flags) in [
+        (3, "--algo ring"),
+        (2, "--microbatches 3"),
+        (4, "--strategy hove"),
+        (3, "--algo ps --servers 1"),
+    ] {
+        let sliced = run(ranks, &format!("{model} {flags}"));
+        let buckets = sliced.outcomes[0]
+            .plan
+            .buckets
+            .iter()
+            .filter(|bucket| bucket.slice.index == 0);
+        assert_eq!(
+            buckets.map(|bucket| bucket.slice.count).collect::<Vec<_>>(),
+            [1, 1, 7, 2]
+        );
+        sliced.assert_matches(&single, flags);
+    }
+}
+
+#[test]
 fn a_cnn_may_be_cut_anywhere() {
     let cnn = |ranks, flags: &str| {
         let mut options = options(flags);

@@ -234,7 +234,7 @@ fn automatic_sfb_switches_at_the_break_even() {
     let methods = |batch: usize| {
         let plan = Plan::estimated(
             &options(&format!(
-                "--model mlp:100-300-10 --sfb auto --bucket 0 --batch {batch}"
+                "--model mlp:100-300-10 --sfb auto --bucket 0 --no-overlap --batch {batch}"
             )),
             3,
         );
@@ -257,7 +257,7 @@ fn vgg19_sends_862_megabytes_from_each_of_four_ranks() {
     let plan = Plan::estimated(&options, 4).unwrap();
     let mut sent = 0;
     for bucket in &plan.buckets {
-        let len = options.model.parameter_range(bucket.layers.clone()).len();
+        let len = bucket.parameters(&options.model).len();
         let schedule = bucket
             .collective(&options)
             .schedule(4, len, dmlbench_kernels::DType::F32)
