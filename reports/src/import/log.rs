@@ -62,6 +62,7 @@ fn without_prefix(line: &str) -> &str {
 
 /// The runs in a log, or why it is refused.
 pub(super) fn parse(text: &str, options: &ImportOptions) -> Result<Vec<Run>, String> {
+    let text = anstream::adapter::strip_str(text).to_string();
     let (mut osu, mut nccl) = (osu::Parser::new(options), nccl::Parser::new(options));
     let lines = text.lines().flat_map(|line| line.split('\r'));
     for (number, text) in (1..).zip(lines.map(without_prefix)) {

@@ -117,7 +117,7 @@ impl Axis {
         let thinned = |base| {
             (1..)
                 .map(|step| powers(base, &[1.0], step))
-                .find(|ticks| ticks.len() <= MOST_TICKS)
+                .find(|ticks| ticks.len() < MOST_TICKS)
         };
         match &self.scale {
             Scale::Linear => even(),

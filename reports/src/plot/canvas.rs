@@ -7,13 +7,13 @@ use plotters::style::text_anchor::{HPos, Pos, VPos};
 use super::Axis;
 
 // Plotters rounds to whole units, so a figure is drawn at twice the size at which it is shown.
-pub(super) const WIDTH: i32 = 920;
+pub(super) const WIDTH: i32 = 850;
 pub(super) const MARGIN: i32 = 16;
 pub(super) const LINE_HEIGHT: i32 = 34;
 /// The height of the tick labels and the title under a plot.
 pub(super) const AXIS_HEIGHT: i32 = 84;
 /// A generous mean width of a character; the browser picks the font, so none can be measured.
-pub(super) const CHARACTER: i32 = 13;
+pub(super) const CHARACTER: i32 = 14;
 const FONT_SIZE: i32 = 31;
 /// The width of a legend's sample, with its gap.
 const SAMPLE_WIDTH: i32 = 62;
@@ -203,7 +203,7 @@ impl Legend {
             .map(|(_, label)| label.chars().count())
             .max();
         let column =
-            (SAMPLE_WIDTH + (longest.unwrap_or(0).min(200) as i32 + 2) * CHARACTER).min(room);
+            (SAMPLE_WIDTH + (longest.unwrap_or(0).min(200) as i32 + 1) * CHARACTER).min(room);
         let (mut placed, mut height) = (Vec::new(), 0);
         for row in self.entries.chunks((room / column) as usize) {
             let mut tallest = 1;

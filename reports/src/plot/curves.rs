@@ -11,7 +11,7 @@ use super::canvas::{self, Canvas, Chart, Drawn, FAINT, Legend, WIDTH, font, mark
 use super::{Axis, Look};
 use crate::{Estimate, Evidence};
 
-const HEIGHT: i32 = 600;
+const HEIGHT: i32 = 580;
 /// Room for the tick labels and the title of the vertical axis.
 const LEFT: i32 = 158;
 
@@ -189,19 +189,35 @@ impl Curve {
         }
     }
 
+    /// The intervals of y as one band, and those of x as another: the loss of a seeded run is
+    /// exact, and only the time at which it is reached varies.
     fn draw_band(&self, canvas: &Canvas<'_>, chart: &Chart<'_, '_>) -> Drawn {
-        let edges = self.points.iter().map(|point| {
-            let (lower, upper) = point.y.interval.unwrap_or((point.y.value, point.y.value));
-            [lower, upper].map(|y| chart.backend_coord(&(point.x.value, y)))
-        });
-        let outline = edges
-            .clone()
-            .map(|[lower, _]| lower)
-            .chain(edges.rev().map(|[_, upper]| upper));
-        canvas.draw(&Polygon::new(
-            outline.collect_vec(),
-            self.look.colour().mix(0.15),
-        ))
+        let ends = |estimate: Estimate| {
+            estimate
+                .interval
+                .map_or([estimate.value; 2], <[f64; 2]>::from)
+        };
+        let upright = self
+            .points
+            .iter()
+            .map(|point| ends(point.y).map(|y| (point.x.value, y)));
+        let across = self
+            .points
+            .iter()
+            .map(|point| ends(point.x).map(|x| (x, point.y.value)));
+        for edges in [upright.collect_vec(), across.collect_vec()] {
+            if edges.iter().any(|[near, far]| near != far) {
+                let outline = edges
+                    .iter()
+                    .map(|[near, _]| near)
+                    .chain(edges.iter().rev().map(|[_, far]| far));
+                let outline = outline
+                    .map(|corner| chart.backend_coord(corner))
+                    .collect_vec();
+                canvas.draw(&Polygon::new(outline, self.look.colour().mix(0.15)))?;
+            }
+        }
+        Ok(())
     }
 
     fn draw(&self, canvas: &Canvas<'_>, chart: &Chart<'_, '_>, joining: Joining) -> Drawn {

@@ -46,9 +46,7 @@ impl Answer {
         if let [winner, others @ ..] = &ranking[..] {
             answer.name_winner(contest, winner, others);
         }
-        answer
-            .sentences
-            .extend(sweep_sentences(contest, ranking.first()));
+        answer.sentences.extend(sweep_sentences(contest, &ranking));
         let troubled = contest
             .entrants
             .iter()
@@ -120,23 +118,27 @@ impl Answer {
         }
     }
 
-    /// A scaling study's answer: each curve at its largest number of ranks.
+    /// A scaling study's answer: its highest speedup, and each curve at its most ranks.
     pub(super) fn of_study(study: &Study<'_>) -> Option<Self> {
+        let points = study
+            .curves
+            .iter()
+            .flat_map(|curve| curve.points.iter().map(|point| (&curve.label, point)));
+        let speedup = |(_, point): &(&String, &Scaled<'_>)| point.speedup.estimate.value;
+        let (label, best) = points.max_by(|a, b| speedup(a).total_cmp(&speedup(b)))?;
         let ends = study
             .curves
             .iter()
-            .filter_map(|curve| Some((&curve.label, curve.points.last()?)))
-            .collect_vec();
-        let (label, best) = ends.iter().max_by(|a, b| {
-            a.1.speedup
-                .estimate
-                .value
-                .total_cmp(&b.1.speedup.estimate.value)
-        })?;
-        let sentence = |(label, end): &(&String, &Scaled<'_>)| {
+            .filter_map(|curve| Some((&curve.label, curve.points.last()?)));
+        let told = [(label, best)]
+            .into_iter()
+            .chain(ends)
+            .unique_by(|(label, point)| (*label, point.ranks.to_bits()));
+        let sentence = |(label, end): (&String, &Scaled<'_>)| {
             html! {
                 (label) " on " (end.ranks) " ranks: speedup " span.figure { (end.speedup.show()) }
-                ", efficiency " span.figure { (end.efficiency.show()) } "."
+                ", efficiency " span.figure { (end.efficiency.show()) }
+                @if end.speedup.evidence != best.speedup.evidence { " (" (end.speedup.evidence) ")" } "."
             }
         };
         Some(Self {
@@ -145,9 +147,9 @@ impl Answer {
                 b { (label) } " reaches " b { (units::number(best.speedup.estimate.value)) "×" }
                 " on " (best.ranks) " ranks, where " (units::tick(best.ranks / study.base_ranks, "1")) "× is ideal"
             },
-            sentences: ends.iter().map(sentence).collect(),
+            sentences: told.map(sentence).collect(),
             certainty: None,
-            evidence: ends.iter().map(|(_, end)| end.speedup.evidence).max(),
+            evidence: Some(best.speedup.evidence),
             launches: best.speedup.launches,
             ranking: None,
         })
@@ -161,7 +163,7 @@ impl Answer {
             [only] if cases.sizes.is_empty() && figure(only).is_some() => {
                 html! { (cases.metric.replace('_', " ")) ": " b { (figure(only).unwrap_or_default()) } }
             }
-            _ => html! { "Nothing here competes" },
+            _ => html! { "No case has a rival" },
         };
         answer.sentences = vec![
             html! { "Measure several options, or name a baseline in the suite, to get a winner." },
@@ -172,7 +174,8 @@ impl Answer {
 
     pub(super) fn drawing(&mut self) -> Option<Drawing> {
         let svg = self.ranking.take()?.svg();
-        Some(Drawing::new("Ranking", String::new(), svg))
+        let remark = "Whiskers may overlap where the paired speedup is clear.";
+        Some(Drawing::new("Ranking", remark.to_owned(), svg))
     }
 }
 
@@ -188,8 +191,11 @@ fn listed(mut names: Vec<String>) -> String {
     }
 }
 
-fn sweep_sentences(contest: &Contest<'_>, winner: Option<&Ranked<'_>>) -> Vec<Markup> {
-    let Some((winner, _)) = winner.filter(|_| !contest.sizes.is_empty()) else {
+fn sweep_sentences(contest: &Contest<'_>, ranking: &[Ranked<'_>]) -> Vec<Markup> {
+    let shared = contest.shared_sizes(&ranking.iter().map(|(entrant, _)| *entrant).collect_vec());
+    let (Some((winner, _)), Some((&smallest, &largest))) =
+        (ranking.first(), shared.first().zip(shared.last()))
+    else {
         return Vec::new();
     };
     let bytes = |size: f64| units::quantity(size, "B");
@@ -215,7 +221,7 @@ fn sweep_sentences(contest: &Contest<'_>, winner: Option<&Ranked<'_>>) -> Vec<Ma
         .map(|size| bytes(*size))
         .collect_vec();
     sentences.push(html! {
-        "That is the geometric mean over sizes from " (bytes(contest.sizes[0])) " to " (bytes(contest.sizes[contest.sizes.len() - 1]))
+        "That is the geometric mean over sizes from " (bytes(smallest)) " to " (bytes(largest))
         @if lost.is_empty() { "." } @else { "; " (winner.label) " is clearly beaten at " (listed(lost)) "." }
     });
     sentences.rotate_right(1);

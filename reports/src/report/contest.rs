@@ -94,7 +94,7 @@ impl<'a> Contest<'a> {
             .collect()
     }
 
-    fn new(mut outcomes: Vec<&'a Outcome>, baseline: Option<&Case>, metric: &'a str) -> Self {
+    fn new(outcomes: Vec<&'a Outcome>, baseline: Option<&Case>, metric: &'a str) -> Self {
         let context = Keys::of(outcomes.iter().map(|outcome| &outcome.case)).shared;
         let sizes = outcomes
             .iter()
@@ -106,9 +106,7 @@ impl<'a> Contest<'a> {
         let has_target = outcomes
             .iter()
             .any(|outcome| outcome.row(names::TIME_TO_TARGET).is_some());
-        let options = group_by(outcomes.drain(..), |outcome| {
-            outcome.case.without(&[names::BYTES])
-        });
+        let options = group_by(outcomes, |outcome| outcome.case.without(&[names::BYTES]));
         let keys = Keys::of(options.keys());
         let mut looks = (0..).map(Look);
         let entrant = |(option, mut outcomes): (Case, Vec<&'a Outcome>)| {
@@ -150,12 +148,7 @@ impl<'a> Contest<'a> {
             .iter()
             .filter(has_figures)
             .min_set_by_key(|entrant| ending(entrant));
-        let shared = |size: &&f64| {
-            sound
-                .iter()
-                .all(|entrant| entrant.at(**size, self.metric).is_some())
-        };
-        let sizes = self.sizes.iter().filter(shared).collect_vec();
+        let sizes = self.shared_sizes(&sound);
         let figure = |entrant: &Entrant<'a>| {
             if self.sizes.is_empty() {
                 return entrant.outcomes[0].row(self.metric).cloned();
@@ -163,7 +156,7 @@ impl<'a> Contest<'a> {
             Row::geometric_mean(
                 &sizes
                     .iter()
-                    .filter_map(|size| entrant.at(**size, self.metric))
+                    .filter_map(|size| entrant.at(*size, self.metric))
                     .collect_vec(),
             )
         };
@@ -173,6 +166,21 @@ impl<'a> Contest<'a> {
         figures
             .sorted_by(|a, b| cost(&a.1).total_cmp(&cost(&b.1)))
             .collect()
+    }
+
+    /// The sizes at which all these entrants have a figure.
+    pub(super) fn shared_sizes(&self, entrants: &[&Entrant<'_>]) -> Vec<f64> {
+        let is_shared = |size: &f64| {
+            entrants
+                .iter()
+                .all(|entrant| entrant.at(*size, self.metric).is_some())
+        };
+        self.sizes.iter().copied().filter(is_shared).collect()
+    }
+
+    /// Whether the suite asked this question, by naming a baseline.
+    pub(super) fn has_baseline(&self) -> bool {
+        self.entrants.iter().any(|entrant| entrant.is_baseline)
     }
 
     /// Where in a sweep the lead passes from one entrant to another, each having been clearly
@@ -311,5 +319,7 @@ pub(super) fn option_label(keys: &Keys, option: &Case) -> String {
         return label;
     }
     let own_name = option.iter().find(|(key, value)| names_itself(key, value));
-    own_name.map_or_else(|| "default".to_owned(), part)
+    own_name
+        .filter(|_| keys.varying.is_empty())
+        .map_or_else(|| "default".to_owned(), part)
 }

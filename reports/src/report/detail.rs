@@ -11,7 +11,7 @@ use crate::timeline::typical;
 use crate::{Estimate, Evidence, Metric, Record, Shape, Span, Status, names};
 
 /// The most points of a drawn curve.
-const MOST_POINTS: usize = 60;
+const MOST_POINTS: usize = 30;
 
 #[derive(Default)]
 pub(super) struct Detail {
@@ -122,10 +122,7 @@ fn mean_curve(curves: &[Vec<Sample>]) -> Vec<(Estimate, Estimate)> {
             ))
         }))
     };
-    let points = (0..length).step_by(width).filter_map(point);
-    points
-        .map(|(seconds, loss)| (Estimate::exact(seconds.value), loss))
-        .collect()
+    (0..length).step_by(width).filter_map(point).collect()
 }
 
 /// From the first loss to the mean of the last tenth, which smooths the noise of single batches.

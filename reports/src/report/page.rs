@@ -120,8 +120,13 @@ fn all_answers(
     let (rivals, alone): (Vec<_>, Vec<_>) = contests
         .iter()
         .partition(|contest| contest.entrants.len() > 1);
-    let mut answers = rivals.into_iter().map(Answer::of_contest).collect_vec();
+    // The questions that the suite asks come before those that its cases happen to answer.
+    let (asked, incidental): (Vec<_>, Vec<_>) = rivals
+        .into_iter()
+        .partition(|contest| contest.has_baseline());
+    let mut answers = asked.into_iter().map(Answer::of_contest).collect_vec();
     answers.extend(studies.iter().filter_map(Answer::of_study));
+    answers.extend(incidental.into_iter().map(Answer::of_contest));
     if answers.is_empty() {
         let sweeps = alone
             .into_iter()
@@ -170,7 +175,8 @@ fn badges(answer: &Answer) -> Markup {
 fn panels(section: Section, gallery: &mut Gallery) -> Markup {
     html! {
         @for panel in section.panels {
-            h3 { (panel.heading) }
+            @let (name, keys) = panel.heading.rsplit_once(" · ").unwrap_or((&panel.heading, ""));
+            h3 { (name) " " span.question { (keys) } }
             div.figures { @for drawing in panel.drawings { (gallery.hang(drawing)) } }
             @for table in &panel.tables { (facts::table(table)) }
         }

@@ -1,11 +1,13 @@
 //! The summary as tables: a line for each case, and a table for each workload and operation.
 
+use std::collections::HashMap;
+
 use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
 
 use super::{Outcome, Row, Summary};
 use crate::table::{Keys, family, group_by, printable, show_case, show_value};
-use crate::{Case, ContrastKind, Evidence, Table, names};
+use crate::{Case, ContrastKind, Evidence, Table, Value, names};
 
 /// A column of figures: a metric, and for a ratio its kind and the name of its baseline.
 type Column = (String, Option<(ContrastKind, String)>);
@@ -18,12 +20,22 @@ impl Summary {
     }
 
     /// Times, speedups and headline metrics with their 95% intervals, as a table for each
-    /// workload and operation.
+    /// workload and operation. Scaling studies, whose columns differ, get tables of their own.
     pub fn tables(&self) -> Vec<Table> {
-        self.families()
-            .iter()
-            .map(|outcomes| table(outcomes))
-            .collect()
+        let mut studies = HashMap::new();
+        for row in self.rows() {
+            if let Some((kind, baseline)) = row
+                .baseline
+                .as_ref()
+                .filter(|(kind, _)| *kind != ContrastKind::Speedup)
+            {
+                studies.extend([(&row.case, *kind), (baseline, *kind)]);
+            }
+        }
+        let groups = group_by(self.outcomes(), |outcome| {
+            (family(&outcome.case), studies.get(&outcome.case))
+        });
+        groups.values().map(|outcomes| table(outcomes)).collect()
     }
 }
 
@@ -37,12 +49,12 @@ pub(crate) fn baseline_name(kind: ContrastKind, case: &Case, baseline: &Case) ->
         differing.partition(|(key, _)| case.get(key).is_some());
     let named = if replaced.is_empty() { added } else { replaced };
     let mut parts = named.into_iter().map(|(key, value)| match value {
-        crate::Value::Text(_) => show_value(key, value),
+        Value::Text(_) => show_value(key, value),
         _ => format!("{}={}", printable(key), show_value(key, value)),
     });
     Some(parts.join(", "))
         .filter(|name| !name.is_empty())
-        .unwrap_or_else(|| "baseline".to_owned())
+        .unwrap_or_else(|| "default".to_owned())
 }
 
 fn column(row: &Row) -> Column {

@@ -140,6 +140,7 @@ fn logs_as_they_get_saved_give_the_same_figures() {
             .into_bytes(),
             prefixed("[1,0]<stdout>:").into_bytes(),
             prefixed(" 0: ").into_bytes(),
+            prefixed("\x1b[32m").into_bytes(),
             utf_16,
         ];
         for variant in variants {

@@ -25,6 +25,12 @@ fn what_is_written_comes_back() {
 }
 
 #[test]
+fn a_file_of_version_1_stays_readable() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/version-1.h5");
+    assert_eq!(Results::read(path).unwrap(), everything());
+}
+
+#[test]
 fn a_file_is_replaced_only_on_request() {
     let (_folder, path) = written(&everything());
     let other = times("a", &case("ring"), &[1.0]);

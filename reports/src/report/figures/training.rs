@@ -64,7 +64,9 @@ fn loss(runs: &Runs<'_>) -> Option<Drawing> {
         Joining::Line,
         curves,
     );
-    let remark = format!("Each curve ends where its shortest launch does.{absent}");
+    let remark = format!(
+        "Neighbouring steps are averaged, and each curve ends with its shortest launch.{absent}"
+    );
     Some(Drawing::new("Loss against time", remark, plot.svg()?))
 }
 
@@ -119,11 +121,15 @@ fn progress(runs: &Runs<'_>) -> Option<Drawing> {
             detail.descent
         })
     });
-    let products = curves
-        .iter()
-        .flat_map(|curve| &curve.points)
-        .map(|point| point.x.value * point.y.value);
-    let best = products.max_by(f64::total_cmp).filter(|_| runs.len() > 1)?;
+    let points = || curves.iter().flat_map(|curve| &curve.points);
+    let (least, most) = points().map(|point| point.y.value).minmax().into_option()?;
+    // Exact strategies all make the same progress, which leaves nothing to trade.
+    if runs.len() < 2 || (!has_target && most < 1.001 * least) {
+        return None;
+    }
+    let best = points()
+        .map(|point| point.x.value * point.y.value)
+        .fold(0.0, f64::max);
     let (y, label) = if has_target {
         (
             Axis::new("way to the target per step", "%", Scale::Logarithmic),
