@@ -44,6 +44,7 @@ fn package() -> Option<String> {
 }
 
 fn main() {
+    println!("cargo::rerun-if-changed=claims");
     println!("cargo::rerun-if-env-changed=DMLBENCH_COMMIT");
     let commit = env::var("DMLBENCH_COMMIT")
         .ok()

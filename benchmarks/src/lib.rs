@@ -5,6 +5,8 @@
 //! may name your workload.
 
 mod campaign;
+mod claims;
+mod cluster;
 mod commands;
 mod exit;
 mod harness;

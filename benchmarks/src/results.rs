@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use dmlbench_reports::{Overwrite, Results, Summary, Table, printable};
 
 use crate::campaign::Store;
@@ -33,6 +33,12 @@ pub(crate) fn check_free(path: &Path, force: bool) -> Result<()> {
 pub(crate) fn save(results: &Results, path: &Path, force: bool) -> Result<()> {
     check_free(path, force)?;
     Ok(results.write(path, if force { Overwrite::Yes } else { Overwrite::No })?)
+}
+
+/// Writes a text that the user asked for, such as a suite.
+pub(crate) fn save_text(text: &str, path: &Path, force: bool) -> Result<()> {
+    check_free(path, force)?;
+    std::fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// `F.h5.parts` for `F.h5` and `parts`.

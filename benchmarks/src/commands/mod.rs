@@ -1,5 +1,6 @@
 //! The commands: one module and one line each.
 
+mod calibrate;
 mod collect;
 mod collective;
 mod compare;
@@ -11,8 +12,10 @@ mod init;
 mod kernels;
 mod keys;
 mod merge;
+mod plan;
 mod rank;
 mod report;
+mod reproduce;
 mod rerun;
 mod resume;
 mod run;
@@ -40,6 +43,9 @@ const COMMANDS: &[Entry] = &[
     entry::<compare::Compare>("compare"),
     entry::<import::Import>("import"),
     entry::<merge::Merge>("merge"),
+    entry::<calibrate::Calibrate>("calibrate"),
+    entry::<plan::Plan>("plan"),
+    entry::<reproduce::Reproduce>("reproduce"),
     entry::<resume::Resume>("resume"),
     entry::<kernels::Kernels>("kernels"),
     entry::<study::RunStudy>("study"),

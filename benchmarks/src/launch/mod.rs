@@ -19,6 +19,7 @@ pub(crate) use launcher::{Launcher, in_allocation};
 pub(crate) use mpi::library as mpi_library;
 pub(crate) use outer::Outer;
 pub(crate) use ranks::{run_as_child, run_in_place};
+pub(crate) use share::join_records;
 pub(crate) use supervise::{Interrupted, supervise};
 
 /// The command that the parent starts. Another version's parent may start it, so it stays.

@@ -16,6 +16,12 @@ pub(super) struct Share {
     facts: Provenance,
 }
 
+/// One record of each rank's, for a simulation that has them all in one process.
+pub(crate) fn join_records(records: impl Iterator<Item = Record>) -> Option<Record> {
+    let shares = records.map(|record| Share::new(record, None));
+    Share::join(shares.collect(), false).map(|(record, _)| record)
+}
+
 impl Share {
     pub(super) fn new(record: Record, device: Option<&DeviceInfo>) -> Self {
         let mut facts = Provenance::new();

@@ -18,8 +18,10 @@ use encoding_rs_io::DecodeReaderBytes;
 use indexmap::IndexMap;
 
 pub(crate) use flags::Flags;
+pub(crate) use parse::suite as from_entries;
 pub(crate) use plan::Plan;
 pub(crate) use settings::Settings;
+pub(crate) use source::{Entries, Node, Source};
 
 use crate::Harness;
 use crate::slurm::Resources;
@@ -39,6 +41,8 @@ pub(crate) struct Suite {
     pub(crate) experiments: Vec<Experiment>,
     /// Model descriptions, by the name that the key `model` may use.
     pub(crate) models: IndexMap<String, String>,
+    /// The texts of cluster files, by the name that the key `cluster` may use.
+    pub(crate) clusters: IndexMap<String, String>,
     pub(crate) slurm: Resources,
     /// Where relative paths start.
     pub(crate) folder: PathBuf,
@@ -117,7 +121,8 @@ impl Suite {
 
     /// Parses the text of a suite. Messages call it `origin`.
     pub(crate) fn parse(text: &str, origin: &str, harness: &Harness) -> Result<Self> {
-        parse::suite(&source::Source { origin, text }, harness)
+        let source = Source { origin, text };
+        parse::suite(&source, source.node(&source.parse()?).entries()?, harness)
     }
 
     /// The suite of one experiment.
@@ -155,7 +160,13 @@ impl Suite {
         {
             case.set("model", description.as_str());
         }
+        let cluster = case
+            .get("cluster")
+            .and_then(|name| self.clusters.get(&name.to_string()));
         keys.locate(&mut case, &self.folder);
+        if let Some(text) = cluster {
+            case.set("cluster", text.as_str());
+        }
         case
     }
 }

@@ -9,6 +9,7 @@ use itertools::chain;
 
 use super::source::{Entries, Node, Source};
 use super::{Experiment, MOST_CASES, Matrix, Scaling, Settings, Suite};
+use crate::cluster::ClusterFile;
 use crate::slurm::Resources;
 use crate::workload::{Key, Keys, Kind, WORKLOAD, options};
 use crate::{Harness, quantity, suggest};
@@ -16,7 +17,14 @@ use crate::{Harness, quantity, suggest};
 const MOST_EXPERIMENTS: usize = 10_000;
 /// The most values in a suite, once its ranges are spelled out.
 const MOST_VALUES: usize = 10 * MOST_CASES;
-const SECTIONS: [&str; 5] = ["name", "defaults", "experiment", "models", "slurm"];
+const SECTIONS: [&str; 6] = [
+    "name",
+    "defaults",
+    "experiment",
+    "models",
+    "clusters",
+    "slurm",
+];
 const EXPERIMENT_KEYS: [&str; 7] = [
     WORKLOAD,
     "variants",
@@ -27,10 +35,13 @@ const EXPERIMENT_KEYS: [&str; 7] = [
     "predicted",
 ];
 
-pub(super) fn suite(source: &Source<'_>, harness: &Harness) -> Result<Suite> {
-    let root = source.parse()?;
-    let mut entries = source.node(&root).entries()?;
-    let [name, defaults, experiments, models, slurm] =
+/// The suite that these top-level entries of `source` describe.
+pub(crate) fn suite(
+    source: &Source<'_>,
+    mut entries: Entries<'_>,
+    harness: &Harness,
+) -> Result<Suite> {
+    let [name, defaults, experiments, models, clusters, slurm] =
         SECTIONS.map(|section| entries.shift_remove(section));
     let stem = Path::new(source.origin).file_stem().unwrap_or_default();
     let mut suite = Suite {
@@ -46,6 +57,12 @@ pub(super) fn suite(source: &Source<'_>, harness: &Harness) -> Result<Suite> {
     {
         let description = layers.texts()?.join("; ");
         suite.models.insert(name.to_owned(), description);
+    }
+    let clusters = clusters.map(|node| node.named()).transpose()?;
+    for (name, node) in clusters.unwrap_or_default() {
+        suite
+            .clusters
+            .insert(name.to_owned(), ClusterFile::inline(node)?);
     }
 
     let defaults = defaults.map(|node| node.entries()).transpose()?;

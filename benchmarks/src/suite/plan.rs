@@ -8,7 +8,7 @@ use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
 
 use super::{Experiment, MOST_CASES, Matrix, Scaling, Suite};
-use crate::workload::{Keys, Shape, Workload, World};
+use crate::workload::{Keys, Shape, Transport, Workload, World};
 use crate::{Harness, output};
 
 const MOST_TEXT: usize = 64 << 20;
@@ -222,6 +222,9 @@ impl Expansion<'_> {
                 bail!("weak scaling needs `{key}`, as the amount for each rank");
             };
             full.set(key, share.saturating_mul(world.ranks as i64));
+        }
+        if world.transport != Transport::Simulated {
+            full.remove("cluster");
         }
         self.workload.simplify(&mut full);
         let case = self.keys.concise(self.workload.name(), &full);

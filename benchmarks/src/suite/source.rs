@@ -8,23 +8,23 @@ use toml::de::{DeTable, DeValue};
 use crate::suggest;
 
 /// A text and what to call it.
-pub(super) struct Source<'a> {
-    pub(super) origin: &'a str,
-    pub(super) text: &'a str,
+pub(crate) struct Source<'a> {
+    pub(crate) origin: &'a str,
+    pub(crate) text: &'a str,
 }
 
 /// A value and where it stands.
 #[derive(Clone, Copy)]
-pub(super) struct Node<'a> {
+pub(crate) struct Node<'a> {
     source: &'a Source<'a>,
     value: &'a Spanned<DeValue<'a>>,
 }
 
 /// A table's values by their canonical names.
-pub(super) type Entries<'a> = IndexMap<String, Node<'a>>;
+pub(crate) type Entries<'a> = IndexMap<String, Node<'a>>;
 
 impl<'a> Source<'a> {
-    pub(super) fn parse(&self) -> Result<Spanned<DeValue<'a>>> {
+    pub(crate) fn parse(&self) -> Result<Spanned<DeValue<'a>>> {
         let table = DeTable::parse(self.text).map_err(|error| {
             let offset = error.span().map_or(0, |span| span.start);
             anyhow!(
@@ -37,7 +37,7 @@ impl<'a> Source<'a> {
         Ok(Spanned::new(span, DeValue::Table(table.into_inner())))
     }
 
-    pub(super) fn node(&'a self, value: &'a Spanned<DeValue<'a>>) -> Node<'a> {
+    pub(crate) fn node(&'a self, value: &'a Spanned<DeValue<'a>>) -> Node<'a> {
         Node {
             source: self,
             value,
@@ -53,21 +53,21 @@ impl<'a> Source<'a> {
 
 impl<'a> Node<'a> {
     /// `file:line`.
-    pub(super) fn place(&self) -> String {
+    pub(crate) fn place(&self) -> String {
         self.source.place(self.value.span().start)
     }
 
     /// Puts this value's place before an error.
-    pub(super) fn blame<T>(&self, result: Result<T>) -> Result<T> {
+    pub(crate) fn blame<T>(&self, result: Result<T>) -> Result<T> {
         result.with_context(|| self.place())
     }
 
-    pub(super) fn is_table(&self) -> bool {
+    pub(crate) fn is_table(&self) -> bool {
         self.value.get_ref().is_table()
     }
 
     /// A table's entries, by their names as written.
-    pub(super) fn named(&self) -> Result<Vec<(&'a str, Self)>> {
+    pub(crate) fn named(&self) -> Result<Vec<(&'a str, Self)>> {
         let Some(table) = self.value.get_ref().as_table() else {
             bail!("{}: expected a table, like {{ key = value }}", self.place());
         };
@@ -77,7 +77,7 @@ impl<'a> Node<'a> {
             .collect())
     }
 
-    pub(super) fn entries(&self) -> Result<Entries<'a>> {
+    pub(crate) fn entries(&self) -> Result<Entries<'a>> {
         let mut entries = Entries::new();
         for (name, node) in self.named()? {
             let earlier = entries.insert(suggest::canonical(name), node);
@@ -87,7 +87,7 @@ impl<'a> Node<'a> {
     }
 
     /// The items of a list, or a single value as a list of one.
-    pub(super) fn items(&self) -> Vec<Self> {
+    pub(crate) fn items(&self) -> Vec<Self> {
         match self.value.get_ref().as_array() {
             Some(items) => items.iter().map(|item| self.source.node(item)).collect(),
             None => vec![*self],
@@ -95,7 +95,7 @@ impl<'a> Node<'a> {
     }
 
     /// A single value as it would be typed in a flag.
-    pub(super) fn text(&self) -> Result<String> {
+    pub(crate) fn text(&self) -> Result<String> {
         Ok(match self.value.get_ref() {
             DeValue::String(text) => text.to_string(),
             DeValue::Boolean(switch) => switch.to_string(),
@@ -110,7 +110,7 @@ impl<'a> Node<'a> {
         })
     }
 
-    pub(super) fn texts(&self) -> Result<Vec<String>> {
+    pub(crate) fn texts(&self) -> Result<Vec<String>> {
         self.items().iter().map(Self::text).collect()
     }
 }

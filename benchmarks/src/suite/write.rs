@@ -23,11 +23,11 @@ impl Suite {
             );
         }
         put(&mut table, "order-seed", Some(settings.order_seed()));
-        let models = self.models.iter();
-        let models: Table = models
-            .map(|(k, v)| (k.clone(), v.as_str().into()))
-            .collect();
-        put(&mut table, "models", (!models.is_empty()).then_some(models));
+        for (key, texts) in [("models", &self.models), ("clusters", &self.clusters)] {
+            let texts = texts.iter().map(|(k, v)| (k.clone(), v.as_str().into()));
+            let texts: Table = texts.collect();
+            put(&mut table, key, (!texts.is_empty()).then_some(texts));
+        }
         put(
             &mut table,
             "experiment",

@@ -61,6 +61,9 @@ pub struct World {
     /// Throttle each rank's link and add latency, as in 1Gbit,50us; repeat the flag to sweep
     #[arg(long, value_name = "RATE[,LATENCY]")]
     pub link: Option<Link>,
+    /// For a simulation: a file from `dmlbench calibrate`, or a name from the suite's `clusters`
+    #[arg(long, value_name = "CLUSTER.toml")]
+    pub cluster: Option<PathBuf>,
     /// A table from `dmlbench tune`, which the algorithm `auto` then follows
     #[arg(long, value_name = "F.toml")]
     pub tuning: Option<PathBuf>,

@@ -1,6 +1,8 @@
 //! The built-in workloads: one module and one line each.
 
+pub(crate) mod calibration;
 pub(crate) mod collective;
+mod graph_sgd;
 pub(crate) mod kernel;
 mod probe;
 pub(crate) mod study;
@@ -14,6 +16,8 @@ pub(crate) fn built_in() -> Vec<Box<dyn Workload>> {
         Box::new(collective::Collective),
         Box::new(train::Train),
         Box::new(kernel::Kernel),
+        Box::new(graph_sgd::GraphSgd),
+        Box::new(calibration::Calibration),
         Box::new(probe::Probe),
     ];
     workloads.extend(study::built_in());

@@ -1,7 +1,7 @@
 //! From a claim's figures to its verdict.
 
 use super::{Check, Claim, Figure};
-use crate::{Better, Error, Estimate, Evidence, Results, Row, Summary};
+use crate::{Better, Error, Estimate, Evidence, Results, Row, Summary, names};
 
 /// How a claim, or one of its checks, came out. A claim has the last in this list of its checks'.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
@@ -33,12 +33,19 @@ pub struct Finding {
     pub(super) readings: Vec<Result<Reading, String>>,
 }
 
+/// How a figure is written.
+#[derive(Clone, Debug)]
+pub(super) enum Scale {
+    Unit(String),
+    Times,
+    Percent,
+}
+
 /// The figure of one check.
 #[derive(Clone, Debug)]
 pub(super) struct Reading {
     pub(super) estimate: Estimate,
-    /// `None` for a ratio of like figures.
-    pub(super) unit: Option<String>,
+    pub(super) scale: Scale,
     pub(super) evidence: Evidence,
     pub(super) oversubscribed: bool,
 }
@@ -81,7 +88,11 @@ fn read(check: &Check, summary: &Summary) -> Result<Reading, String> {
     let Some(over) = &check.over else {
         return Ok(Reading {
             estimate: own.estimate,
-            unit: own.baseline.is_none().then(|| own.unit.clone()),
+            scale: match own.baseline {
+                None => Scale::Unit(own.unit.clone()),
+                Some(_) if own.metric.ends_with(names::EFFICIENCY) => Scale::Percent,
+                Some(_) => Scale::Times,
+            },
             evidence: own.evidence,
             oversubscribed: own.oversubscribed,
         });
@@ -89,7 +100,10 @@ fn read(check: &Check, summary: &Summary) -> Result<Reading, String> {
     let base = row(over, summary)?;
     Ok(Reading {
         estimate: ratio(own, base).ok_or("a figure is not positive, so there is no ratio")?,
-        unit: (own.unit != base.unit).then(|| format!("{}/{}", own.unit, base.unit)),
+        scale: match own.unit == base.unit {
+            true => Scale::Times,
+            false => Scale::Unit(format!("{}/{}", own.unit, base.unit)),
+        },
         evidence: own.evidence.max(base.evidence),
         oversubscribed: own.oversubscribed || base.oversubscribed,
     })

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::finding::{Reading, judge};
+use super::finding::{Reading, Scale, judge};
 use super::{Check, ClaimVerdict, Finding};
 use crate::table::markdown_text;
 use crate::{Evidence, Table, printable, units};
@@ -71,29 +71,32 @@ fn titles<const N: usize>(titles: [&str; N]) -> Vec<String> {
 }
 
 fn row(check: &Check, reading: &Result<Reading, String>) -> Vec<String> {
-    let bound = |value: f64| match reading.as_ref().map(|reading| &reading.unit) {
-        Ok(Some(unit)) => units::quantity(value, unit),
-        Ok(None) => units::quantity(value, "1") + "×",
+    let bound = |value: f64| match reading.as_ref().map(|reading| &reading.scale) {
+        Ok(Scale::Unit(unit)) => units::quantity(value, unit),
+        Ok(Scale::Times) => units::quantity(value, "1") + "×",
+        Ok(Scale::Percent) => units::quantity(100.0 * value, "1") + "%",
         Err(_) => units::quantity(value, "1"),
     };
     let ours = match reading {
-        Ok(reading) => match &reading.unit {
-            Some(unit) => units::estimate(reading.estimate, unit),
-            None => units::ratio(reading.estimate),
+        Ok(reading) => match &reading.scale {
+            Scale::Unit(unit) => units::estimate(reading.estimate, unit),
+            Scale::Times => units::ratio(reading.estimate),
+            Scale::Percent => units::percent(reading.estimate),
         },
-        Err(reason) => printable(reason),
+        Err(reason) => reason.clone(),
     };
     let holds = judge(check, reading).map_or("", |verdict| match verdict {
         ClaimVerdict::Reproduced => "yes",
         ClaimVerdict::NotReproduced => "no",
+        _ if reading.is_err() => "",
         _ => "unsure",
     });
     let criterion = check.criterion.map(|criterion| criterion.describe(bound));
     vec![
         printable(&check.what),
         printable(&check.paper),
-        ours,
-        criterion.unwrap_or_default(),
+        printable(&ours),
+        printable(&criterion.unwrap_or_default()),
         holds.to_owned(),
         reading.as_ref().map(evidence).unwrap_or_default(),
     ]

@@ -23,7 +23,9 @@ const MESSAGE_BUDGET: u64 = 300_000;
 const WIDEST_REPLICATED: usize = 16;
 /// Among more replicas a sharded server's P² messages never win.
 const MOST_SERVERS: usize = 256;
-const MOST_MICROBATCHES_PER_STAGE: usize = 8;
+/// Past this many the bubble is under 7%, so more are tried only to fit the memory.
+const MICROBATCHES_PER_STAGE: usize = 16;
+const MOST_MICROBATCHES: usize = 4096;
 /// A less simple option must be this much faster to be preferred.
 const MARGIN: f64 = 0.995;
 
@@ -66,7 +68,7 @@ pub fn search(base: &Options, cluster: &Cluster, nodes: usize) -> Result<Vec<Can
     let mut found = Vec::new();
     for ranks in sizes.collect_vec().into_iter().rev() {
         for grid in grids(&base, ranks) {
-            let Some(shaped) = search.best(pipelinings(&grid, ranks), ranks) else {
+            let Some(shaped) = search.pipeline(&grid, ranks) else {
                 continue;
             };
             for sfb in [Sfb::Off, Sfb::Auto] {
@@ -135,27 +137,6 @@ fn grids(base: &Options, ranks: usize) -> Vec<Options> {
     shapes.map(grid).collect()
 }
 
-/// The microbatches and schedules to try. Together they set the model instances on a rank.
-fn pipelinings(grid: &Options, ranks: usize) -> Vec<Options> {
-    let stages = grid.stages.unwrap_or(1);
-    let groups = if stages == 1 {
-        ranks
-    } else {
-        grid.groups.unwrap_or(1)
-    };
-    // A small memory can need every sample in a microbatch of its own.
-    let (rows, usual) = (grid.batch / groups, MOST_MICROBATCHES_PER_STAGE * stages);
-    let doubling = std::iter::successors(Some(1), |count| Some(count * 2));
-    let counts = doubling.take_while(|&count| count <= rows.min(usual.max(64)));
-    let schedules = &[Schedule::OneForwardOneBackward, Schedule::GPipe][..stages.min(2)];
-    let option = |(microbatches, &schedule)| {
-        let mut options = grid.clone();
-        (options.microbatches, options.schedule) = (Some(microbatches), schedule);
-        options
-    };
-    iproduct!(counts, schedules).map(option).collect()
-}
-
 fn synchronisations(shaped: &Candidate, sfb: Sfb) -> Vec<Options> {
     let replicas = shaped
         .plan
@@ -179,12 +160,51 @@ fn synchronisations(shaped: &Candidate, sfb: Sfb) -> Vec<Options> {
         .collect()
 }
 
+/// Ranks wait for the slowest. This is the median of the greatest of their factors.
+fn slowest(jitter: &[f64], ranks: usize) -> f64 {
+    let sorted = jitter
+        .iter()
+        .copied()
+        .sorted_by(f64::total_cmp)
+        .collect_vec();
+    let position = 0.5_f64.powf(1.0 / ranks as f64) * sorted.len() as f64 - 0.5;
+    let at = |position: f64| {
+        sorted
+            .get(position as usize)
+            .or(sorted.last())
+            .map_or(1.0, |factor| *factor)
+    };
+    at(position) + position.fract() * (at(position + 1.0) - at(position))
+}
+
 struct Search<'a> {
     cluster: &'a Cluster,
     profiles: Profiles,
 }
 
 impl Search<'_> {
+    /// Settles the microbatches and the schedule, which together set the instances on a rank.
+    fn pipeline(&mut self, grid: &Options, ranks: usize) -> Option<Candidate> {
+        let stages = grid.stages.unwrap_or(1);
+        let schedules = &[Schedule::OneForwardOneBackward, Schedule::GPipe][..stages.min(2)];
+        let options = |counts: &[usize]| {
+            let option = |(&microbatches, &schedule)| {
+                let mut options = grid.clone();
+                (options.microbatches, options.schedule) = (Some(microbatches), schedule);
+                options
+            };
+            iproduct!(counts, schedules).map(option).collect()
+        };
+        let counts = (0..=MOST_MICROBATCHES.ilog2()).map(|power| 1 << power);
+        let (usual, more): (Vec<usize>, Vec<usize>) =
+            counts.partition(|&count| count <= 1.max(MICROBATCHES_PER_STAGE * (stages - 1)));
+        let best = self.best(options(&usual), ranks);
+        best.or_else(|| {
+            more.chunks(1)
+                .find_map(|count| self.best(options(count), ranks))
+        })
+    }
+
     /// Options that the engine would refuse, or that do not fit, are left out.
     fn best(&mut self, options: Vec<Options>, ranks: usize) -> Option<Candidate> {
         let priced = options.into_iter().filter_map(|options| {
@@ -243,17 +263,7 @@ impl Search<'_> {
         if !in_full {
             simulation = simulation.folded(simulated, &mut self.profiles);
         }
-        // Groups wait for the slowest, whose median is this quantile of one group's jitter.
-        let jitter = self
-            .cluster
-            .compute
-            .jitter
-            .iter()
-            .copied()
-            .sorted_by(f64::total_cmp)
-            .collect_vec();
-        let quantile = 0.5_f64.powf(1.0 / groups as f64) * jitter.len() as f64;
-        let factor = jitter.get(quantile as usize).copied().unwrap_or(1.0);
+        let factor = slowest(&self.cluster.compute.jitter, ranks);
 
         let mut run = Simulated::new(&options, plan.clone(), simulated);
         run.stretch(self.cluster, &mut simulation, 0..STEPS, &|_, _| factor)?;

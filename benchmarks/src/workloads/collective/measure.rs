@@ -74,7 +74,7 @@ fn align(comm: &Communicator) -> Result<()> {
     )?)
 }
 
-fn timings(options: &Options, ranks: usize, times: Vec<f64>) -> Vec<Metric> {
+pub(super) fn timings(options: &Options, ranks: usize, times: Vec<f64>) -> Vec<Metric> {
     let bandwidths = [
         ("algbw", 1.0),
         ("busbw", options.collective.bus_factor(ranks)),

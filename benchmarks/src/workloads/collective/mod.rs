@@ -3,6 +3,7 @@
 mod measure;
 mod options;
 mod pattern;
+mod simulate;
 
 use anyhow::{Result, ensure};
 use dmlbench_collectives::{Algorithm, Operation};
@@ -82,9 +83,7 @@ impl Workload for Collective {
             "{operation} needs two ranks"
         );
         if world.transport == Transport::Simulated {
-            options
-                .call()
-                .schedule(world.ranks, options.len(world.ranks), options.dtype())?;
+            return simulate::check(&options, &world);
         }
         if [algo, options.between].contains(&Algorithm::MPI) {
             ensure!(
@@ -113,5 +112,9 @@ impl Workload for Collective {
 
     fn run(&self, case: &Case, rank: &mut Rank<'_>) -> Result<Record> {
         measure::measure(&options(case)?, rank)
+    }
+
+    fn simulate(&self, case: &Case, _seed: u64) -> Result<Record> {
+        simulate::record(&options(case)?, &World::of(case)?)
     }
 }

@@ -1,0 +1,153 @@
+//! `dmlbench plan`.
+
+mod choice;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use dmlbench_collectives::Link;
+use dmlbench_reports::{Case, units};
+use dmlbench_strategies::Options;
+use dmlbench_strategies::simulation::{self, Candidate, Cluster, Kernel, Speed};
+
+use super::Command;
+use crate::cluster::ClusterFile;
+use crate::exit::Exit;
+use crate::{Harness, options, output, results};
+
+#[derive(clap::Args)]
+pub(super) struct Plan {
+    /// mlp:784-1024-10, cnn, vgg16, vgg19, or a list of layers
+    #[arg(long)]
+    model: String,
+    /// A cluster file, as `dmlbench calibrate` writes it
+    #[arg(long, value_name = "CLUSTER.toml")]
+    cluster: PathBuf,
+    /// The most nodes to use; half as many, a quarter and so on are tried too
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    nodes: u32,
+    /// Samples in a step, over all ranks [default: 32 for each rank, and at least 256]
+    #[arg(long, value_name = "GLOBAL")]
+    batch: Option<String>,
+    /// fp32, tf32 or bf16; it should be the one that the cluster was calibrated in
+    #[arg(long)]
+    precision: Option<String>,
+    /// The momentum of SGD; with 0 it needs no memory [default: 0.9]
+    #[arg(long, value_name = "X")]
+    momentum: Option<String>,
+    /// The memory of one rank [default: the cluster file's]
+    #[arg(long, value_name = "SIZE")]
+    memory: Option<String>,
+    /// Replace the cluster file's network, as in 10Gbit,5us
+    #[arg(long, value_name = "RATE[,LATENCY]")]
+    link: Option<Link>,
+    /// How many options to print
+    #[arg(long, value_name = "N", default_value = "10", value_parser = clap::value_parser!(u32).range(1..))]
+    top: u32,
+    /// Write a suite that measures the best few beside their predictions
+    #[arg(long, value_name = "SUITE.toml")]
+    suite: Option<PathBuf>,
+    /// How many options that suite measures
+    #[arg(long, value_name = "N", default_value = "4", requires = "suite", value_parser = clap::value_parser!(u32).range(1..))]
+    measure: u32,
+    /// Replace the suite if it exists
+    #[arg(long, requires = "suite")]
+    force: bool,
+}
+
+impl Command for Plan {
+    const ABOUT: &str = "Rank the ways to train a model on a cluster, by simulation";
+    const EXAMPLES: &str = "dmlbench plan --model vgg19 --cluster cluster.toml --nodes 16 --batch 2048\n\
+        dmlbench plan --model mlp:784-4096-4096-10 --cluster cluster.toml --nodes 4 --suite best.toml";
+
+    fn run(self, harness: &Harness) -> Result<Exit> {
+        self.suite
+            .as_deref()
+            .map_or(Ok(()), |path| results::check_free(path, self.force))?;
+        let file = ClusterFile::choose(Some(&self.cluster), self.link)?;
+        let ranks = self.nodes as usize * file.cluster.topology.ranks_per_node;
+        let cluster = file.for_ranks(ranks)?;
+        ensure!(
+            cluster.compute[Kernel::DenseForward] != Speed::FREE,
+            "{} gives no speed under [compute], and with free arithmetic one rank always wins",
+            self.cluster.display()
+        );
+        let job = self.job(ranks, harness)?;
+        let base: Options = options(&job)?;
+        let found = simulation::search(&base, &cluster, self.nodes as usize)?;
+        let best = found.first().context("no layout fits")?;
+
+        let row = |(index, candidate)| choice::row(index + 1, candidate, &cluster);
+        let rows: Vec<_> = found
+            .iter()
+            .take(self.top as usize)
+            .enumerate()
+            .map(row)
+            .collect();
+        output::print(format_args!(
+            "{}, simulated\n{}\n{}\nTo run the best: dmlbench train {}\n",
+            dmlbench_reports::printable(&job.to_string()),
+            output::table(&choice::HEADER, &rows),
+            against_one_node(&found, &cluster),
+            choice::flags(&job, best, &cluster)?
+        ))?;
+        if let Some(path) = &self.suite {
+            let chosen = &found[..found.len().min(self.measure as usize)];
+            results::save_text(&choice::suite(&job, chosen, &cluster), path, self.force)?;
+            output::print(format_args!(
+                "To measure the best {}: dmlbench run {}\n",
+                chosen.len(),
+                path.display()
+            ))?;
+        }
+        Ok(Exit::Success)
+    }
+}
+
+impl Plan {
+    /// The keys of `train` that every option shares.
+    fn job(&self, ranks: usize, harness: &Harness) -> Result<Case> {
+        let batch = self
+            .batch
+            .clone()
+            .unwrap_or_else(|| (32 * ranks).max(256).to_string());
+        let given = [
+            ("model", Some(&self.model)),
+            ("batch", Some(&batch)),
+            ("precision", self.precision.as_ref()),
+            ("momentum", self.momentum.as_ref()),
+            ("memory", self.memory.as_ref()),
+        ];
+        let keys = harness.workload("train")?.1;
+        let given = given
+            .into_iter()
+            .filter_map(|(name, text)| Some((name, text?)));
+        given
+            .map(|(name, text)| {
+                Ok((
+                    name,
+                    keys.find(name)?
+                        .parse(text)
+                        .with_context(|| format!("--{name}"))?,
+                ))
+            })
+            .collect()
+    }
+}
+
+fn against_one_node(found: &[Candidate], cluster: &Cluster) -> String {
+    let (best, per_node) = (&found[0], cluster.topology.ranks_per_node);
+    let (one, several): (Vec<_>, Vec<_>) = found.iter().partition(|other| other.ranks <= per_node);
+    let times = |other: &Candidate| units::number(other.seconds / best.seconds);
+    match (one.first(), several.first()) {
+        (None, _) => "The model does not fit on one node.".to_owned(),
+        (Some(_), None) => "One node is best: nothing on more was asked for, or fits.".to_owned(),
+        (Some(_), Some(other)) if best.ranks <= per_node => {
+            format!(
+                "One node is best: the best on more takes {}× as long.",
+                times(other)
+            )
+        }
+        (Some(other), Some(_)) => format!("The best on one node takes {}× as long.", times(other)),
+    }
+}

@@ -1,0 +1,105 @@
+//! The measurements behind a cluster file, and the file that follows from them.
+
+mod kernels;
+mod wires;
+
+use anyhow::{Context, Result, ensure};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use dmlbench_collectives::simulation::{Topology, Wire};
+use dmlbench_kernels::{DeviceKind, Place, Precision};
+use dmlbench_reports::{Case, Metric, Record, Results, Summary};
+use dmlbench_strategies::simulation::Cluster;
+use strum::VariantNames;
+
+use crate::cluster::ClusterFile;
+use crate::{Keys, Rank, Transport, Workload, World, options};
+
+const RANKS_PER_NODE: &str = "ranks_per_node";
+const MEMORY: &str = "memory";
+
+#[derive(Default)]
+pub(crate) struct Calibration;
+
+#[derive(clap::Args)]
+struct Options {
+    /// The arithmetic of matrix products; tf32 and bf16 need a GPU
+    #[arg(long, default_value = "fp32")]
+    #[arg(value_parser = PossibleValuesParser::new(Precision::VARIANTS).try_map(|name| name.parse::<Precision>()))]
+    precision: Precision,
+}
+
+impl Workload for Calibration {
+    fn name(&self) -> &str {
+        "calibration"
+    }
+
+    fn keys(&self) -> Keys {
+        Keys::of::<Options>()
+    }
+
+    fn check(&self, case: &Case) -> Result<()> {
+        options::<Options>(case)?;
+        let simulated = World::of(case)?.transport == Transport::Simulated;
+        ensure!(
+            !simulated,
+            "calibration measures a real machine; use the transport `mpi` or `threads`"
+        );
+        Ok(())
+    }
+
+    fn run(&self, case: &Case, rank: &mut Rank<'_>) -> Result<Record> {
+        let mut device = rank.open_device(options::<Options>(case)?.precision)?;
+        let mut record = rank.record();
+        record.metrics.extend(kernels::measure(rank, &mut *device)?);
+        record
+            .metrics
+            .extend(wires::measure(rank.comm, &mut *device)?);
+        if rank.comm.rank() == 0 {
+            let neighbours = rank.comm.node_of(0).len();
+            let host = nix::sys::sysinfo::sysinfo()?.ram_total() as usize / neighbours;
+            let memory = device.info().memory.unwrap_or(host);
+            record
+                .metrics
+                .push(Metric::scalar(RANKS_PER_NODE, "1", neighbours as f64));
+            record
+                .metrics
+                .push(Metric::scalar(MEMORY, "B", memory as f64));
+        }
+        Ok(record)
+    }
+}
+
+/// Each metric's estimate over the launches.
+type Figures<'a> = &'a dyn Fn(&str) -> Option<f64>;
+
+/// The cluster file for the one case of `results`, which is given with its defaults.
+pub(crate) fn cluster_file(results: &Results, case: &Case) -> Result<ClusterFile> {
+    let summary = Summary::of(results);
+    let outcome = summary.outcomes().next().context("nothing was measured")?;
+    let figure = |name: &str| Some(outcome.row(name)?.estimate.value);
+    let (kind, precision) = (World::of(case)?.device, options::<Options>(case)?.precision);
+
+    let [inside, network] = wires::WIRES.map(|name| wires::fit(name, &figure));
+    let mut topology = Topology::flat(network.or(inside).unwrap_or(Wire::new(f64::INFINITY, 0.0)));
+    topology.inside = inside.unwrap_or(topology.network);
+    topology.ranks_per_node = figure(RANKS_PER_NODE).unwrap_or(1.0).round() as usize;
+    topology.shared_bandwidth = figure(wires::SHARED).map(rounded);
+    topology.reduce_rate = figure(kernels::REDUCE).map_or(f64::INFINITY, rounded);
+    if kind == DeviceKind::Cuda {
+        topology.place = Place::Cuda(0);
+    }
+    let mut cluster = Cluster::new(topology);
+    cluster.memory = figure(MEMORY).map(|bytes| bytes as usize >> 20 << 20);
+    cluster.compute = kernels::fit(kind, precision, &figure)?;
+    cluster.compute.jitter = kernels::jitter(results);
+    Ok(ClusterFile {
+        cluster,
+        has_network: network.is_some(),
+        has_inside: inside.is_some(),
+    })
+}
+
+/// To three significant digits, which is more than a second calibration would repeat.
+fn rounded(value: f64) -> f64 {
+    format!("{value:.2e}").parse().unwrap_or(value)
+}

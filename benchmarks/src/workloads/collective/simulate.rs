@@ -1,0 +1,49 @@
+//! The price of a call on the simulated network.
+
+use anyhow::{Context, Result};
+use dmlbench_collectives::simulation::{Simulation, price};
+use dmlbench_reports::{Case, Combine, Evidence, Metric, Record, names};
+
+use super::measure::{NODES, timings};
+use super::options::Options;
+use crate::World;
+use crate::launch::join_records;
+
+pub(super) fn check(options: &Options, world: &World) -> Result<()> {
+    let mut simulation = Simulation::new(&world.simulated_cluster()?.topology, world.ranks);
+    let (members, len) = (Vec::from_iter(0..world.ranks), options.len(world.ranks));
+    simulation.define(&options.call(), &members, len, &[], options.dtype())?;
+    Ok(())
+}
+
+pub(super) fn record(options: &Options, world: &World) -> Result<Record> {
+    let (topology, ranks) = (world.simulated_cluster()?.topology, world.ranks);
+    let price = price(
+        &topology,
+        &options.call(),
+        ranks,
+        options.len(ranks),
+        options.dtype(),
+    )?;
+    let messages = options.messages() as f64;
+    let share = |(seconds, bytes): (&f64, &u64)| {
+        let mut record = Record::new(Case::new(), Evidence::Simulated);
+        record.metrics = timings(options, ranks, vec![seconds / messages]);
+        let sent = Metric::scalar(names::BYTES_SENT, "B", *bytes as f64 / messages);
+        record.metrics.extend(
+            price
+                .algorithm
+                .is_plan()
+                .then(|| sent.over_ranks(Combine::Sum)),
+        );
+        record
+    };
+    let shares = price.seconds.iter().zip(&price.bytes_sent).map(share);
+    let mut record = join_records(shares).context("there are no ranks")?;
+    let nodes = ranks.div_ceil(topology.ranks_per_node);
+    record
+        .notes
+        .insert("algorithm".to_owned(), price.algorithm.to_string());
+    record.notes.insert(NODES.to_owned(), nodes.to_string());
+    Ok(record)
+}
