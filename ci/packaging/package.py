@@ -22,9 +22,7 @@ class Dmlbench(CargoPackage):  # type: ignore[misc]
     version("develop")
 
     variant("mpi", default=True, description="Run ranks as MPI processes")
-    variant(
-        "cuda", default=True, description="Load CUDA at run time, where it is present"
-    )
+    variant("cuda", default=True, description="Load CUDA at run time, where it is present")
 
     depends_on("c", type="build")
     depends_on("rust@1.95:", type="build")
