@@ -7,7 +7,7 @@ use pulp::Simd;
 use super::Cpu;
 use super::activation::Epilogue;
 use super::vector::{dispatch, load, store};
-use crate::{Activation, Pool};
+use crate::{Activation, Image, Pool};
 
 impl Cpu {
     pub(super) fn pool_forward(&self, pool: Pool, input: &[f32], output: &mut [f32]) {
@@ -41,35 +41,37 @@ impl Cpu {
         workers.run(parts, |((input, above), below)| {
             let sources = input.chunks(inputs).zip(above.chunks(outputs));
             for ((input, above), below) in sources.zip(below.chunks_mut(inputs)) {
-                dispatch!(arch, |simd| {
-                    backward(simd, &pool, input, above, below);
-                    Epilogue::Derive(input, activation).apply(simd, below, 0, 0);
-                });
+                let epilogue = Epilogue::Derive(input, activation);
+                dispatch!(arch, |simd| backward(
+                    simd, &pool, input, above, epilogue, below
+                ));
             }
         });
     }
 }
 
-/// Calls `visit` for each vector of channels in each window, with its place in the window's first
-/// pixel and its range in the output.
+/// Calls `visit` for each vector of channels in each window of output line `y`, with its place in
+/// the window's first pixel and its range in the output.
 #[inline(always)]
-fn each_window<S: Simd>(pool: &Pool, mut visit: impl FnMut(usize, Range<usize>)) {
-    let output = pool.output();
-    for y in 0..output.height {
-        for x in 0..output.width {
-            let corner = offset(pool, y, x) * pool.stride;
-            let place = (y * output.width + x) * output.channels;
-            let mut channel = 0;
-            while channel + S::F32_LANES <= output.channels {
-                visit(
-                    corner + channel,
-                    place + channel..place + channel + S::F32_LANES,
-                );
-                channel += S::F32_LANES;
-            }
-            if channel < output.channels {
-                visit(corner + channel, place + channel..place + output.channels);
-            }
+fn each_window<S: Simd>(
+    pool: &Pool,
+    output: Image,
+    y: usize,
+    mut visit: impl FnMut(usize, Range<usize>),
+) {
+    for x in 0..output.width {
+        let corner = offset(pool, y, x) * pool.stride;
+        let place = (y * output.width + x) * output.channels;
+        let mut channel = 0;
+        while channel + S::F32_LANES <= output.channels {
+            visit(
+                corner + channel,
+                place + channel..place + channel + S::F32_LANES,
+            );
+            channel += S::F32_LANES;
+        }
+        if channel < output.channels {
+            visit(corner + channel, place + channel..place + output.channels);
         }
     }
 }
@@ -82,42 +84,80 @@ fn offset(pool: &Pool, y: usize, x: usize) -> usize {
 
 #[inline(always)]
 fn forward<S: Simd>(simd: S, pool: &Pool, input: &[f32], output: &mut [f32]) {
-    each_window::<S>(
-        pool,
-        #[inline(always)]
-        |corner, place| {
-            store(
-                simd,
-                &mut output[place],
-                maxima(simd, pool, &input[corner..]),
-            );
-        },
-    );
+    let shape = pool.output();
+    for y in 0..shape.height {
+        each_window::<S>(
+            pool,
+            shape,
+            y,
+            #[inline(always)]
+            |corner, place| {
+                store(
+                    simd,
+                    &mut output[place],
+                    maxima(simd, pool, &input[corner..]),
+                );
+            },
+        );
+    }
+}
+
+/// Lines are cleared just ahead of the windows and finished just behind them, while in cache.
+#[inline(always)]
+fn backward<S: Simd>(
+    simd: S,
+    pool: &Pool,
+    input: &[f32],
+    above: &[f32],
+    epilogue: Epilogue,
+    below: &mut [f32],
+) {
+    let (shape, mut cleared, mut finished) = (pool.output(), 0, 0);
+    for y in 0..shape.height {
+        let (start, end) = (
+            offset(pool, y * pool.stride, 0),
+            offset(pool, y * pool.stride + pool.kernel, 0),
+        );
+        below[cleared..end].fill(0.0);
+        epilogue.apply(simd, &mut below[finished..start], 0, finished);
+        (cleared, finished) = (end, start);
+        each_window::<S>(
+            pool,
+            shape,
+            y,
+            #[inline(always)]
+            |corner, place| {
+                route(
+                    simd,
+                    pool,
+                    &input[corner..],
+                    &above[place],
+                    &mut below[corner..],
+                );
+            },
+        );
+    }
+    below[cleared..].fill(0.0);
+    epilogue.apply(simd, &mut below[finished..], 0, finished);
 }
 
 /// Adds each channel's gradient to the first place in its window that holds the maximum.
 #[inline(always)]
-fn backward<S: Simd>(simd: S, pool: &Pool, input: &[f32], above: &[f32], below: &mut [f32]) {
-    below.fill(0.0);
-    let zero = simd.splat_f32s(0.0);
-    each_window::<S>(
-        pool,
-        #[inline(always)]
-        |corner, place| {
-            let maxima = maxima(simd, pool, &input[corner..]);
-            let mut unclaimed = load(simd, &above[place.clone()]);
-            for y in 0..pool.kernel {
-                for x in 0..pool.kernel {
-                    let at = corner + offset(pool, y, x);
-                    let loses = simd.less_than_f32s(load(simd, &input[at..]), maxima);
-                    let below = &mut below[at..at + place.len()];
-                    let share = simd.select_f32s(loses, zero, unclaimed);
-                    store(simd, below, simd.add_f32s(load(simd, below), share));
-                    unclaimed = simd.select_f32s(loses, unclaimed, zero);
-                }
-            }
-        },
-    );
+fn route<S: Simd>(simd: S, pool: &Pool, window: &[f32], gradient: &[f32], below: &mut [f32]) {
+    let (zero, maxima) = (simd.splat_f32s(0.0), maxima(simd, pool, window));
+    let mut unclaimed = load(simd, gradient);
+    for y in 0..pool.kernel {
+        for x in 0..pool.kernel {
+            let at = offset(pool, y, x);
+            let loses = simd.less_than_f32s(load(simd, &window[at..]), maxima);
+            let (below, share) = (
+                &mut below[at..][..gradient.len()],
+                simd.select_f32s(loses, zero, unclaimed),
+            );
+            store(simd, below, simd.add_f32s(load(simd, below), share));
+            unclaimed = simd.select_f32s(loses, unclaimed, zero);
+        }
+    }
 }
 
 /// Each channel's greatest value in a window, or NaN if it holds one.

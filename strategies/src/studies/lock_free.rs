@@ -14,7 +14,7 @@ use super::{Study, Trial};
 use crate::Result;
 
 const SIZES: Sizes = Sizes {
-    rows: 60_000,
+    rows: 30_000,
     columns: 100_000,
 };
 

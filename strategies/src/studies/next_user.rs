@@ -63,7 +63,9 @@ impl Study for NextUser {
             "this study takes at most {} ranks",
             Ranks::BITS
         );
-        require_room("the samples", &[self.input.check(SIZES)?.rows, 64])
+        let Sizes { rows, columns } = self.input.check(SIZES)?;
+        require_room("the samples", &[rows, 64])?;
+        require_room("the weights and their users", &[columns, 6])
     }
 
     fn run(&self, trial: &mut Trial) -> Result<()> {

@@ -16,7 +16,7 @@ use super::{Study, Trial};
 use crate::Result;
 
 const SIZES: Sizes = Sizes {
-    rows: 8192,
+    rows: 4096,
     columns: 256,
 };
 

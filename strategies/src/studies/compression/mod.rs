@@ -19,7 +19,7 @@ use crate::Result;
 use matrix::{Compressed, Dense, Matrix};
 
 const SIZES: Sizes = Sizes {
-    rows: 300_000,
+    rows: 200_000,
     columns: 64,
 };
 /// Generated columns that depend on one hidden category.

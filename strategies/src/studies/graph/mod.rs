@@ -17,8 +17,8 @@ use engine::{Consistency, Engine, Update};
 /// Grey levels.
 const STATES: usize = 16;
 const NOISE: f32 = 2.0;
-/// How much less likely two neighbours are for each level between them.
-const SMOOTHNESS: f32 = 0.5;
+/// Keeps the product of five weights clear of subnormal numbers.
+const LEAST_WEIGHT: f32 = 1e-4;
 const MOST_NEIGHBOURS: usize = 4;
 const MOST_SWEEPS: usize = 500;
 /// A run has converged when a further sweep would change no message by this many tolerances.
@@ -37,8 +37,11 @@ pub struct Graph {
     #[arg(long, default_value = "edge")]
     consistency: Consistency,
     /// The image's side in pixels
-    #[arg(long, value_name = "N", default_value = "200", value_parser = count(2048))]
+    #[arg(long, value_name = "N", default_value = "150", value_parser = count(2048))]
     side: usize,
+    /// The log of how much less likely two neighbours are for each level between them
+    #[arg(long, default_value = "1.5", value_parser = positive)]
+    smoothness: f64,
     /// A message that changes by less, in the 1-norm, has converged
     #[arg(long, default_value = "1e-4", value_parser = positive)]
     tolerance: f64,
@@ -67,7 +70,7 @@ impl Study for Graph {
     }
 
     fn run(&self, trial: &mut Trial) -> Result<()> {
-        let field = Field::noisy(self.side, trial);
+        let field = Field::noisy(self.side, self.smoothness as f32, trial);
         // Synchronous sweeps write another copy than they read, so they cannot conflict.
         let copies = if self.method == Method::Synchronous {
             2
@@ -139,7 +142,7 @@ struct Field {
 
 impl Field {
     /// Concentric rings under Gaussian noise.
-    fn noisy(side: usize, trial: &Trial) -> Self {
+    fn noisy(side: usize, smoothness: f32, trial: &Trial) -> Self {
         let (neighbours, mut random) = (grid(side), trial.random(0));
         let ring = |at: usize| {
             ((at / side).abs_diff(side / 2).pow(2) + (at % side).abs_diff(side / 2).pow(2)).isqrt()
@@ -152,7 +155,7 @@ impl Field {
             std::array::from_fn(|state| {
                 (-0.5 * ((state as f32 - seen) / NOISE).powi(2))
                     .exp()
-                    .max(1e-6)
+                    .max(LEAST_WEIGHT)
             })
         });
         let slot = |from: usize, to: usize| {
@@ -162,7 +165,7 @@ impl Field {
             std::array::from_fn(|index| neighbours[from].get(index).map_or(0, |&to| slot(from, to)))
         });
         let affinity = std::array::from_fn(|a| {
-            std::array::from_fn(|b| (-SMOOTHNESS * a.abs_diff(b) as f32).exp())
+            std::array::from_fn(|b| (-smoothness * a.abs_diff(b) as f32).exp().max(LEAST_WEIGHT))
         });
         Self {
             outgoing: outgoing.collect(),

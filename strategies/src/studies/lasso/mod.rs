@@ -19,13 +19,14 @@ use crate::error::require;
 use scheduler::Scheduler;
 
 const SIZES: Sizes = Sizes {
-    rows: 10_000,
-    columns: 100_000,
+    rows: 5000,
+    columns: 50_000,
 };
 const ENTRIES_PER_COLUMN: usize = 25;
 /// The objective is evaluated about this many times for each pass over the coordinates.
 const CHECKS_PER_PASS: usize = 16;
-const MOST_PASSES: usize = 400;
+const MOST_PASSES: usize = 150;
+const ACTIVE_PASSES: usize = 20;
 
 /// Lasso with a scheduler that picks coordinates that still move and do not interfere.
 #[derive(clap::Args)]
@@ -37,7 +38,7 @@ pub struct Lasso {
     input: Input,
     /// Coordinates tried in a round [default: the best found for the method]
     #[arg(long, value_name = "N", value_parser = count(1 << 20))]
-    block: Option<usize>,
+    coordinates: Option<usize>,
     /// The correlation from which two columns may not share a round
     #[arg(long, default_value = "0.1", value_parser = share)]
     correlation: f64,
@@ -48,7 +49,7 @@ pub struct Lasso {
     #[arg(long, default_value = "0.02", value_parser = positive)]
     penalty: f64,
     /// The target: this share of the initial distance to the optimal objective is left
-    #[arg(long, default_value = "1e-5", value_parser = positive)]
+    #[arg(long, default_value = "1e-4", value_parser = positive)]
     gap: f64,
 }
 
@@ -217,20 +218,26 @@ impl Problem {
         change
     }
 
-    /// The objective at which one coordinate after another stops improving it.
+    /// The objective at which one coordinate after another stops improving it. Between full passes,
+    /// only the coefficients that are not zero are visited.
     fn optimum(&self) -> f64 {
         let (mut residual, mut coefficients) =
             (self.response.clone(), vec![0.0; self.columns.rows()]);
-        let mut best = self.objective_at_zero();
+        let (mut best, mut visited) = (self.objective_at_zero(), Vec::new());
         for _ in 0..MOST_PASSES {
-            for (column, coefficient) in coefficients.iter_mut().enumerate() {
-                let column = self.columns.row(column);
-                let change = self.minimise(coefficient, dot(column, &residual));
-                subtract(&mut residual, change, column);
+            visited.clear();
+            visited.extend(0..coefficients.len());
+            for _ in 0..ACTIVE_PASSES {
+                visited.retain(|&index| {
+                    let column = self.columns.row(index);
+                    let change = self.minimise(&mut coefficients[index], dot(column, &residual));
+                    subtract(&mut residual, change, column);
+                    coefficients[index] != 0.0
+                });
             }
             let before =
                 std::mem::replace(&mut best, self.objective(squares(&residual), &coefficients));
-            if before - best <= 1e-9 * best {
+            if before - best <= 1e-7 * best {
                 break;
             }
         }
@@ -346,16 +353,19 @@ mod tests {
 
     #[test]
     fn the_objective_cannot_rise_while_correlations_sum_to_less_than_one() {
-        assert!(!rises(&objectives("--block 5 --correlation 0.24", 2)));
-        assert!(!rises(&objectives("--block 200 --correlation 0.005", 2)));
-        assert!(rises(&objectives("--block 200 --method priority", 2)));
+        assert!(!rises(&objectives("--coordinates 5 --correlation 0.24", 2)));
+        assert!(!rises(&objectives(
+            "--coordinates 200 --correlation 0.005",
+            2
+        )));
+        assert!(rises(&objectives("--coordinates 200 --method priority", 2)));
     }
 
     #[test]
     fn three_ranks_follow_one() {
         let (one, three) = (
-            objectives("--block 8 --method random", 1),
-            objectives("--block 8 --method random", 3),
+            objectives("--coordinates 8 --method random", 1),
+            objectives("--coordinates 8 --method random", 3),
         );
         assert!(
             one.iter()

@@ -39,7 +39,7 @@ impl<'a> Scheduler<'a> {
         Self {
             method: options.method,
             block: options
-                .block
+                .coordinates
                 .unwrap_or(tuned.min(columns.rows() / 64))
                 .clamp(1, columns.rows()),
             random,

@@ -7,13 +7,13 @@ use rand_pcg::Pcg64Mcg;
 
 use super::{Cell, Learner, Schedule};
 use crate::studies::support::algebra::{dot, vectorized};
-use crate::studies::support::{Input, Sizes, Sparse, count, part, positive, require_room};
+use crate::studies::support::{Input, Sizes, Sparse, count, part, positive, require_room, share};
 use crate::studies::{Study, Trial};
 use crate::{Result, keyed};
 
 const SIZES: Sizes = Sizes {
-    rows: 8000,
-    columns: 10_000,
+    rows: 4000,
+    columns: 5000,
 };
 const RATINGS_PER_USER: usize = 64;
 const TRUE_RANK: usize = 4;
@@ -32,6 +32,9 @@ pub struct Factorization {
     /// The step size
     #[arg(long, default_value = "0.05", value_parser = positive)]
     lr: f64,
+    /// The share of each rank's changes that a merge keeps: 1 adds them, and 1/ranks averages
+    #[arg(long, default_value = "0.75", value_parser = share)]
+    merge_weight: f64,
 }
 
 impl Study for Factorization {
@@ -90,6 +93,7 @@ impl Factorization {
                 factors,
                 width: self.factors,
                 rate: self.lr as f32,
+                merge_weight: self.merge_weight as f32,
                 seed,
             },
             cells,
@@ -125,12 +129,17 @@ struct Users {
     factors: Vec<f32>,
     width: usize,
     rate: f32,
+    merge_weight: f32,
     seed: u64,
 }
 
 impl Learner for Users {
     fn width(&self) -> usize {
         self.width
+    }
+
+    fn merge_weight(&self) -> f32 {
+        self.merge_weight
     }
 
     fn initialise(&self, column: usize, vector: &mut [f32]) {

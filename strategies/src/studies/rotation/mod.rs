@@ -21,7 +21,7 @@ use crate::Result;
 
 const BLOCK_TAG: u16 = 0;
 /// A run may take this many times the serial run's epochs.
-const PATIENCE: usize = 8;
+const PATIENCE: usize = 5;
 
 #[derive(clap::Args)]
 #[command(about = None, long_about = None)]
@@ -62,6 +62,10 @@ trait Learner {
     fn learn(&mut self, cells: &mut [Cell], model: &mut [f32]);
     /// The summed loss of the cells.
     fn loss(&self, cells: &[Cell], model: &[f32]) -> f64;
+    /// The share of each rank's changes that a merge keeps.
+    fn merge_weight(&self) -> f32 {
+        1.0
+    }
     /// Shares whatever does not belong to one column.
     fn reconcile(&mut self, _comm: &Communicator) -> Result<()> {
         Ok(())
@@ -191,17 +195,13 @@ impl<L: Learner> Worker<L> {
 
     fn merge(&mut self, comm: &Communicator) -> Result<()> {
         let (model, before) = (values(&mut self.model)?, values(&mut self.spare)?);
-        // Rank 0 brings the old values into the sum, and the others only their changes.
-        if comm.rank() > 0 {
-            model
-                .iter_mut()
-                .zip(&*before)
-                .for_each(|(value, before)| *value -= before);
+        // Rank 0 brings the old values into the sum.
+        let (old, weight) = (f32::from(comm.rank() == 0), self.learner.merge_weight());
+        for (value, before) in model.iter_mut().zip(&*before) {
+            *value = old * before + weight * (*value - before);
         }
         allreduce(comm, model)?;
-        if comm.rank() > 0 {
-            before.copy_from_slice(model);
-        }
+        before.copy_from_slice(model);
         Ok(())
     }
 }
