@@ -29,10 +29,13 @@ pub const TIME_SPLIT: [&str; 4] = [
     "input_time",
 ];
 /// Metrics that tables show beside the time, where a case has them.
-pub const HEADLINES: [&str; 6] = [
+pub const HEADLINES: [&str; 9] = [
     "busbw",
     "bandwidth",
     "flops",
+    "share_of_ceiling",
+    "compression_ratio",
+    "prediction_rmse",
     "samples_per_second",
     "test_accuracy",
     TIME_TO_TARGET,
