@@ -1,6 +1,7 @@
 //! The HTML report: one file with no scripts and no links to anything outside it.
 
 mod answer;
+mod claims;
 mod contest;
 mod detail;
 mod facts;

@@ -6,7 +6,7 @@ use maud::{DOCTYPE, Markup, PreEscaped, html};
 use super::answer::Answer;
 use super::contest::Contest;
 use super::figures::{self, Drawing, Section, Study};
-use super::{Page, SvgFile, View, facts};
+use super::{Page, SvgFile, View, claims, facts};
 use crate::{Evidence, names, units};
 
 /// How many answers get a card with a figure. The rest get a line each.
@@ -73,6 +73,9 @@ fn parts(view: &View<'_>, gallery: &mut Gallery) -> Vec<Part> {
         (answers(all_answers(&contests, &loners, &studies), gallery))
     };
     let mut parts = vec![part("answer", "The answer", answers)];
+    if let Some(body) = claims::section(view.sources) {
+        parts.insert(0, part("claims", "Claims", body));
+    }
     for section in figures::sections(view, &contests, &loners, &studies) {
         parts.push(part(section.id, section.title, panels(section, gallery)));
     }

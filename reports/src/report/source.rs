@@ -6,7 +6,7 @@ use indexmap::{IndexMap, IndexSet};
 
 use super::Detail;
 use crate::summary::observations;
-use crate::{Case, Contrast, Results, Summary, names};
+use crate::{Case, Contrast, Error, Finding, Results, Summary, names};
 
 pub(super) struct Source {
     pub(super) name: String,
@@ -18,6 +18,8 @@ pub(super) struct Source {
     /// The suite and the other documents, by name.
     pub(super) texts: Vec<(String, String)>,
     pub(super) summary: Summary,
+    /// What it says about its claims, or why they cannot be read.
+    pub(super) findings: Result<Vec<Finding>, Error>,
     pub(super) contrasts: Vec<Contrast>,
     pub(super) details: HashMap<Case, Detail>,
 }
@@ -35,6 +37,7 @@ impl Source {
         let suite = ("the resolved suite".to_owned(), results.suite.clone());
         let texts = [suite].into_iter().chain(results.documents.clone());
         let details = observations(results).into_iter();
+        let summary = Summary::of(results);
         Self {
             name,
             started: facts
@@ -43,7 +46,8 @@ impl Source {
             launches: results.launches.len(),
             facts,
             texts: texts.filter(|(_, text)| !text.is_empty()).collect(),
-            summary: Summary::of(results),
+            findings: Finding::all(results, &summary),
+            summary,
             contrasts: results.contrasts.clone(),
             details: details
                 .map(|(case, observed)| (case.clone(), Detail::of(&observed)))

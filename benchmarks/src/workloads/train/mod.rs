@@ -3,11 +3,12 @@
 mod metrics;
 mod relaxed;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use dmlbench_kernels::{DeviceKind, Precision};
 use dmlbench_reports::{Case, Evidence, Record};
-use dmlbench_strategies::{Options, Strategy};
+use dmlbench_strategies::{Options, Strategy, simulation};
 
+use crate::launch::join_records;
 use crate::{Keys, Rank, Transport, Workload, World, options};
 
 #[derive(Default)]
@@ -46,6 +47,13 @@ impl Workload for Train {
 
     fn check(&self, case: &Case) -> Result<()> {
         let (mut options, world) = (options::<Options>(case)?, World::of(case)?);
+        if world.transport == Transport::Simulated {
+            return Ok(simulation::check(
+                &options,
+                world.ranks,
+                &world.simulated_cluster()?,
+            )?);
+        }
         ensure!(
             options.precision == Precision::Fp32 || world.device == DeviceKind::Cuda,
             "--precision {} needs --device cuda",
@@ -58,6 +66,16 @@ impl Workload for Train {
         };
         share_host_memory(&mut options, &world, neighbours)?;
         Ok(dmlbench_strategies::check(&options, world.ranks)?)
+    }
+
+    fn simulate(&self, case: &Case, seed: u64) -> Result<Record> {
+        let (options, world) = (options::<Options>(case)?, World::of(case)?);
+        let run = simulation::simulate(&options, world.ranks, &world.simulated_cluster()?, seed)?;
+        let share = |(rank, outcome)| {
+            let record = Record::new(Case::new(), Evidence::Simulated);
+            metrics::fill(record, &options, &outcome, rank)
+        };
+        join_records(run.outcomes().enumerate().map(share)).context("there are no ranks")
     }
 
     fn run(&self, case: &Case, rank: &mut Rank<'_>) -> Result<Record> {
@@ -78,7 +96,7 @@ impl Workload for Train {
 
 /// Unless the case says how much memory a rank has, a CPU rank has its share of this machine's.
 fn share_host_memory(options: &mut Options, world: &World, neighbours: usize) -> Result<()> {
-    if world.device == DeviceKind::Cpu && world.transport != Transport::Simulated {
+    if world.device == DeviceKind::Cpu {
         let total = nix::sys::sysinfo::sysinfo()?.ram_total() as usize;
         options.memory.get_or_insert(total / neighbours);
     }
