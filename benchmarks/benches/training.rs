@@ -42,24 +42,43 @@ fn time(options: &Options, ranks: usize) -> Duration {
 }
 
 fn training(criterion: &mut Criterion) {
-    let mut group = criterion.benchmark_group("training-step");
+    for (name, ranks, flags) in CASES {
+        bench(criterion, "training-step", name, ranks, flags);
+    }
+}
+
+/// Sufficient factors against a broadcast of full matrices and against the ring.
+fn factors(criterion: &mut Criterion) {
+    let ways = [
+        ("factors", "--strategy sfb"),
+        ("full-matrices", "--algo mesh"),
+        ("ring", "--algo ring"),
+    ];
+    for workload in ["mlr", "l2-mlr", "metric"] {
+        for (name, way) in ways {
+            let flags = format!("--model {workload}:2000-1000 --batch 32 --lr 0.0001 {way}");
+            bench(criterion, workload, name, 2, &flags);
+        }
+    }
+}
+
+fn bench(criterion: &mut Criterion, group: &str, name: &str, ranks: usize, flags: &str) {
+    let mut group = criterion.benchmark_group(group);
     group.sample_size(10).sampling_mode(SamplingMode::Flat);
     group
         .warm_up_time(Duration::from_millis(200))
         .measurement_time(Duration::from_secs(3));
-    for (name, ranks, flags) in CASES {
-        let flags = format!("train --data generated:2048 --eval-every 0 --warmup 1 {flags}");
-        let mut options = Options::parse_from(flags.split_whitespace());
-        group.throughput(Throughput::Elements(options.batch as u64));
-        group.bench_function(name, |bencher| {
-            bencher.iter_custom(|steps| {
-                options.steps = steps as usize;
-                time(&options, ranks)
-            });
+    let flags = format!("train --data generated:2048 --eval-every 0 --warmup 1 {flags}");
+    let mut options = Options::parse_from(flags.split_whitespace());
+    group.throughput(Throughput::Elements(options.batch as u64));
+    group.bench_function(name, |bencher| {
+        bencher.iter_custom(|steps| {
+            options.steps = steps as usize;
+            time(&options, ranks)
         });
-    }
+    });
     group.finish();
 }
 
-criterion_group!(benches, training);
+criterion_group!(benches, training, factors);
 criterion_main!(benches);

@@ -55,7 +55,7 @@ impl Assignment {
         }
     }
 
-    /// The Batched Coupon's Collector of Li et al. (2018): each worker draws a part at random.
+    /// The Batched Coupon's Collector of Li et al. (2017): each worker draws a part at random.
     /// All draw again if a part was missed. Workers are then numbered in order of their parts.
     fn coupons(workers: usize, parts: usize, seed: u64) -> Option<Self> {
         let draw = |attempt| {

@@ -81,6 +81,18 @@ impl Options {
             || (self.factor_choice() != Sfb::Off && arrive_unevenly)
     }
 
+    /// The copies of the parameters that the protocol keeps on a worker's device.
+    pub(crate) fn protocol_copies(&self) -> usize {
+        let delay = self.consistency.staleness;
+        match self.consistency.protocol {
+            Protocol::Collective if delay > 0 && self.gradient_form() == Form::Dense => {
+                self.steps.min(delay + 1) * (1 + usize::from(self.consistency.read_my_writes))
+            }
+            Protocol::Agnostic => 2,
+            _ => 0,
+        }
+    }
+
     pub(crate) fn gradient_form(&self) -> Form {
         if self.consistency.push_factors || self.factor_choice() != Sfb::Off {
             Form::Factored

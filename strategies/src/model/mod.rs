@@ -82,8 +82,13 @@ impl Model {
         match self.objective {
             Objective::Logistic | Objective::Hinge => 2,
             Objective::Metric => usize::MAX,
-            _ => self.layers[self.layers.len() - 1].outputs(),
+            _ => self.outputs(),
         }
+    }
+
+    /// Values per sample after the last layer.
+    pub fn outputs(&self) -> usize {
+        self.layers[self.layers.len() - 1].outputs()
     }
 
     /// The length of the flat parameter vector.

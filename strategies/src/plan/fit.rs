@@ -19,8 +19,9 @@ impl Plan {
         }
         let unlimited = Self::within(options, grid, costs, None);
         let needed = unlimited.map_or(0.0, |plan| plan.most_memory(options));
-        let remedy = match nearest(options, grid, memory) {
+        let remedy = match nearest(options, grid, memory).filter(|_| !options.is_driven()) {
             Some(flags) => format!("the nearest layout that fits is {flags}"),
+            None if options.is_driven() => "use a smaller model or less --staleness".to_owned(),
             None => "no layout fits, so use a smaller model".to_owned(),
         };
         Err(Error::Invalid(format!(

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::{Layout, Schedule};
 use crate::Options;
-use crate::model::Model;
+use crate::model::{Model, Objective};
 
 /// The sizes that decide one rank's memory.
 #[derive(Clone, Debug)]
@@ -78,12 +78,15 @@ impl Footprint {
     pub fn bytes(&self, model: &Model, options: &Options) -> f64 {
         let size = options.precision.dtype().size();
         let shadows = usize::from(size != size_of::<f32>());
-        let copies = 2 + usize::from(options.momentum != 0.0);
+        let copies = 2 + usize::from(options.momentum != 0.0) + options.protocol_copies();
         let per_parameter = copies * size_of::<f32>() + (shadows + self.stashes) * size;
         let values = |b: Boundary| b.width as f64 * (b.value_slots + b.gradient_slots) as f64;
         let per_row = self.boundaries(model).map(values).sum::<f64>() * size as f64;
         let parameters = model.parameter_range(self.layers.clone()).len();
-        parameters as f64 * per_parameter as f64 + per_row * self.rows as f64
+        // Linear models read their samples where they lie, which may be sparse.
+        let is_linear = matches!(model.objective(), Objective::Logistic | Objective::Hinge);
+        let rows = if is_linear { 0 } else { self.rows };
+        parameters as f64 * per_parameter as f64 + per_row * rows as f64
     }
 
     /// From the input of the first layer to the output of the last.
@@ -92,7 +95,7 @@ impl Footprint {
             let at_edge = boundary == self.layers.start || boundary == self.layers.end;
             let above = model.layers().get(boundary);
             Boundary {
-                width: above.map_or(model.classes(), |layer| layer.inputs()),
+                width: above.map_or(model.outputs(), |layer| layer.inputs()),
                 value_slots: if at_edge { self.ports } else { self.live },
                 gradient_slots: match boundary {
                     0 => 0,

@@ -59,3 +59,19 @@ fn impossible_models_are_refused_with_the_cause() {
         assert!(message.contains(part), "{message} lacks {part}");
     }
 }
+
+#[test]
+fn damaged_descriptions_never_panic() {
+    let layers = "input 3x9x9;conv 3 stride 2 pad 1 channels 4;maxpool 2;dense 5";
+    let originals = ["mlp:70-30-10", "svm:1000", layers].map(Vec::from);
+    let parse = |bytes: Vec<u8>| String::from_utf8_lossy(&bytes).parse::<Model>().ok();
+    let models: Vec<Model> = crate::readers::damaged(&originals)
+        .filter_map(parse)
+        .collect();
+    assert!(
+        !models.is_empty()
+            && models
+                .iter()
+                .all(|model| (1..=1 << 40).contains(&model.parameters()))
+    );
+}

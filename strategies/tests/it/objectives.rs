@@ -1,7 +1,7 @@
 //! Linear models, dual ascent and metric learning.
 
 use dmlbench_strategies::data::Source;
-use dmlbench_strategies::weights;
+use dmlbench_strategies::{check, weights};
 
 use crate::runs::{Run, distance, options, run, run_with};
 
@@ -42,6 +42,16 @@ fn the_dual_rises_to_meet_the_primal() {
     assert!(runs.iter().all(|run| run.figure("duality_gap") > -1e-6));
     // The gap closes only if the weights are the sum over the duals.
     assert!(runs[5].figure("duality_gap") < 1e-4 && runs[0].figure("duality_gap") > 0.1);
+}
+
+#[test]
+fn memory_is_judged_by_what_each_model_keeps() {
+    let fits = |flags: &str| check(&options(&format!("--memory 100000000 {flags}")), 2).is_ok();
+    assert!(fits("--model metric:100-10"));
+    assert!(fits("--model svm:5000000 --data generated-sparse"));
+    assert!(!fits(
+        "--model svm:5000000 --data generated-sparse --staleness 3"
+    ));
 }
 
 #[test]

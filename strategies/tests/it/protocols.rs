@@ -167,6 +167,29 @@ fn asap_is_synchronous_gossip() {
 }
 
 #[test]
+fn relayed_factors_reach_everyone_once_and_in_time() {
+    // To first order in so small a rate, stale gradients are the same as fresh ones.
+    let flags = "--model mlp-sigmoid:11-9-5 --steps 10 --lr 0.0001 --momentum 0";
+    let single = run(1, flags);
+    assert!(distance(&single.weights, &run(1, &format!("{flags} --lr 0")).weights) > 5e-5);
+    for (graph, slack, bound) in [
+        ("complete", 2, 2),
+        ("halton", 0, 2),
+        ("halton", 1, 5),
+        ("chain", 0, 4),
+    ] {
+        let relayed = run(
+            6,
+            &format!("{flags} --strategy sfb --graph {graph} --staleness {slack} {JITTER}"),
+        );
+        let apart = distance(&relayed.weights, &single.weights);
+        assert!(apart < 1e-6, "{graph}: {apart}");
+        assert!(relayed.figure("disagreement") < 1e-5, "{graph}");
+        assert!((1..=bound).contains(&relayed.most_staleness()), "{graph}");
+    }
+}
+
+#[test]
 fn early_workers_repeat_while_a_straggler_is_late() {
     let flags = "--straggler-delay 0.005 --lr 0.001 --momentum 0";
     let (waiting, repeating) = (

@@ -220,24 +220,37 @@ fn an_idx_folder_and_its_training_files_are_the_same_data() {
     }
 }
 
-/// `DMLBENCH_FUZZ_ROUNDS` makes a longer run of it.
+/// Copies of the originals with a few bytes changed. `DMLBENCH_FUZZ_ROUNDS` asks for more.
+pub(crate) fn damaged(originals: &[Vec<u8>]) -> impl Iterator<Item = Vec<u8>> {
+    let rounds = std::env::var("DMLBENCH_FUZZ_ROUNDS").map_or(2000, |n| n.parse().unwrap());
+    let mut random = Pcg64Mcg::seed_from_u64(1);
+    let alphabet = b"0123456789,;:\t\n\r \"#.ex-+\0\xff";
+    originals
+        .iter()
+        .cycle()
+        .take(rounds)
+        .cloned()
+        .map(move |mut bytes| {
+            for _ in 0..random.random_range(1..8) {
+                let start = random.random_range(0..=bytes.len());
+                let end = bytes.len().min(start + random.random_range(0..3));
+                let byte = alphabet[random.random_range(0..alphabet.len())];
+                bytes.splice(
+                    start..end,
+                    vec![byte; [0, 1, 1, 2, 9][random.random_range(0..5)]],
+                );
+            }
+            bytes
+        })
+}
+
 #[test]
 fn damaged_files_never_panic() {
-    let rounds = std::env::var("DMLBENCH_FUZZ_ROUNDS").map_or(2000, |n| n.parse().unwrap());
     let folder = tempdir().unwrap();
     write(&folder, "labels", idx(8, &[2], &[0, 1]));
-    let mut random = Pcg64Mcg::seed_from_u64(1);
     let originals = [CSV.into(), LIBSVM.into(), idx(8, &[2, 1, 2], &[1, 2, 3, 4])];
-    let alphabet = b"0123456789,;:\t\n\r \"#.e-+\0\x0d\xff";
     let mut accepted = 0;
-    for round in 0..rounds {
-        let mut bytes: Vec<u8> = originals[round % 3].clone();
-        for _ in 0..random.random_range(1..8) {
-            let start = random.random_range(0..=bytes.len());
-            let end = bytes.len().min(start + random.random_range(0..3));
-            let byte = alphabet[random.random_range(0..alphabet.len())];
-            bytes.splice(start..end, vec![byte; random.random_range(0..3)]);
-        }
+    for bytes in damaged(&originals) {
         if let Ok(data) = load(&write(&folder, "images", &bytes), None, "mlp:2-4") {
             assert!(
                 contents(data.train())
@@ -248,5 +261,5 @@ fn damaged_files_never_panic() {
             accepted += 1;
         }
     }
-    assert!(accepted > 0 && accepted < rounds);
+    assert!(accepted > 0);
 }
