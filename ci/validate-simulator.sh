@@ -4,7 +4,7 @@
 #   ci/validate-simulator.sh cores FOLDER
 #   ci/network.sh ci/validate-simulator.sh network FOLDER
 #
-# The cases are in benchmarks/validation/. None of them takes part in calibration.
+# The cases are in benchmarks/validation/. None of them takes part in calibration. It needs jq.
 set -euo pipefail
 
 if [ $# -ne 2 ] || ! [[ $1 =~ ^(cores|network)$ ]]; then
@@ -19,7 +19,7 @@ mkdir -p "$2"
 cp "$root/benchmarks/validation/$1.toml" "$2/cases.toml"
 cd "$2"
 
-"$dmlbench" calibrate --ranks 2 --to cluster.toml --force --quiet
+"$dmlbench" calibrate --ranks 2 --launches 2 --to cluster.toml --force --quiet
 "$dmlbench" run cases.toml --out cases.h5 --launches 3 --force --quiet
 # The speedup over the simulated case is the predicted time over the measured one.
 "$dmlbench" export cases.h5 --format json |

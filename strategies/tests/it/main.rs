@@ -14,4 +14,5 @@ mod reference;
 mod relaxed;
 mod runs;
 mod server;
+mod simulation;
 mod weight_files;

@@ -1,0 +1,1 @@
+//! The simulated transport, cluster files, `calibrate` and `plan`.

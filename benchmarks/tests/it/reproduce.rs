@@ -1,0 +1,1 @@
+//! `dmlbench reproduce`, with built-in claims and a user's own.
