@@ -75,7 +75,7 @@ step "A campaign, with names that must stay text"
 out='100%j $(touch made) "it'\''s".h5'
 dmlbench doctor sweep.toml
 dmlbench submit sweep.toml --out "$out" --wait
-expect '"launches": 2' dmlbench export "$out" --format json
+expect '"launches":2' dmlbench export "$out" --format json
 [ ! -e "$out.parts" ]
 [ -z "$(find . -name made)" ]
 [ "$(find "$out.slurm" -name '*.log' | wc -l)" -eq 3 ]
@@ -89,7 +89,7 @@ sbatch --wait --nodes=4 --ntasks-per-node=1 "$root/benchmarks/slurm/one-job.sbat
 expect "own.h5: 2 done" dmlbench status own.h5
 sbatch --wait --nodes=4 --ntasks-per-node=1 --array=0-1 "$root/benchmarks/slurm/own-srun.sbatch" sweep.toml
 dmlbench merge launch-*.h5 --out merged.h5
-expect '"launches": 2' dmlbench export merged.h5 --format json
+expect '"launches":2' dmlbench export merged.h5 --format json
 expect "MPI sees a world of 1" srun --mpi=none --nodes=2 dmlbench doctor
 
 step "The time limit, and resuming"

@@ -68,7 +68,7 @@ for node in n{1..4}; do slurmd -N "$node"; done
 # Open MPI's shared memory crashes across nodes that all have one host name, and srun does not
 # tell ranks to yield the cores that they share.
 export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,tcp OMPI_MCA_btl_tcp_if_include=lo
-export OMPI_MCA_mpi_yield_when_idle=1
+export OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_mpi_yield_when_idle=1
 
 for _ in {1..150}; do
     if [ "$(sinfo --noheader --states=idle --format=%D)" = 4 ]; then
