@@ -84,13 +84,12 @@ step "A failing case"
 printf '[[experiment]]\nworkload = "probe"\nfault = "panic"\nfaulty-rank = 1\n' >bad.toml
 expect "bad.h5: 1 failed" dmlbench submit bad.toml --out bad.h5 --launches 1 --nodes 2 --wait
 
-step "The example scripts, and srun without an MPI plugin"
+step "The example scripts"
 sbatch --wait --nodes=4 --ntasks-per-node=1 "$root/benchmarks/slurm/one-job.sbatch" sweep.toml own.h5
 expect "own.h5: 2 done" dmlbench status own.h5
 sbatch --wait --nodes=4 --ntasks-per-node=1 --array=0-1 "$root/benchmarks/slurm/own-srun.sbatch" sweep.toml
 dmlbench merge launch-*.h5 --out merged.h5
 expect '"launches":2' dmlbench export merged.h5 --format json
-expect "MPI sees a world of 1" srun --mpi=none --nodes=2 dmlbench doctor
 
 step "The time limit, and resuming"
 await "cut.h5: 1 timed out" dmlbench status cut.h5

@@ -1,18 +1,10 @@
 """A Spack recipe that builds a checkout: `spack dev-build dmlbench@develop`."""
 
-from spack.package import (  # type: ignore[import-not-found]
-    EnvironmentModifications,
-    depends_on,
-    license,
-    variant,
-    version,
-)
-from spack_repo.builtin.build_systems.cargo import (  # type: ignore[import-not-found]
-    CargoPackage,
-)
+from spack.package import EnvironmentModifications, depends_on, license, variant, version
+from spack_repo.builtin.build_systems.cargo import CargoPackage
 
 
-class Dmlbench(CargoPackage):  # type: ignore[misc]
+class Dmlbench(CargoPackage):
     """Benchmark and reproducibility suite for distributed machine-learning training."""
 
     has_code = False

@@ -143,7 +143,10 @@ impl<'a> Campaign<'a> {
                 progress.advance();
             }
             if !launches.is_empty() {
-                progress.log(format!("Block {} of {} done", block + 1, blocks.end));
+                progress.log(format!(
+                    "Block {block} done, {} to go",
+                    blocks.end - block - 1
+                ));
             }
         }
         Ok(())

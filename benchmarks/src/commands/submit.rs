@@ -67,6 +67,7 @@ impl Command for Submit {
                 measure,
                 collect,
                 cost,
+                ..
             } = scripts;
             let (first, second) = (Scripts::MEASURE, Scripts::COLLECT);
             output::print(format_args!(

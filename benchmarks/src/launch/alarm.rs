@@ -72,7 +72,7 @@ impl Alarm {
             signal_hook::low_level::exit(exit.code().into());
         }
         // Where all ranks fail alike, the first to speak ends the others before they do.
-        std::thread::sleep(Duration::from_secs(2 * self.process.min(2) as u64));
+        std::thread::sleep(Duration::from_secs(3 * self.process.min(2) as u64));
         match event {
             Event::Ended(_, text) => output::note(format_args!("error: {case}: {text}")),
             Event::Broken(text) => output::note(format_args!("error: {text}")),
@@ -81,7 +81,7 @@ impl Alarm {
         mpi::abort(exit.code())
     }
 
-    /// For ranks that cannot end each other: only rank 0 speaks.
+    /// For an error that every rank is sure to have: only rank 0 speaks.
     pub(super) fn raise_once(self, event: Event) -> ! {
         if self.process > 0 {
             super::Outer::let_rank_zero_speak();

@@ -72,7 +72,9 @@ pub(crate) fn run_in_place(
             alarm.raise_once(Event::Broken(error.to_string()));
         }
         let job = alarm.or_broken(plan(comm.ranks()));
-        alarm.or_broken(agree(comm, &job));
+        if let Err(error) = agree(comm, &job) {
+            alarm.raise_once(Event::Broken(error.to_string()));
+        }
         run_cases(comm, &job, harness, alarm, &mut |entry| {
             journal.add(entry);
             Ok(())

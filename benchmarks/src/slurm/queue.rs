@@ -175,9 +175,14 @@ impl Jobs {
     pub(crate) fn submit(&mut self, scripts: &Scripts, blocks: Vec<u32>) -> Result<(u64, u64)> {
         let made = std::fs::create_dir_all(&self.folder);
         made.with_context(|| format!("cannot make {}", self.folder.display()))?;
-        let measure = self.sbatch(Scripts::MEASURE, &scripts.measure, None)?;
+        let measure = self.sbatch(Scripts::MEASURE, &scripts.measure, scripts.log, None)?;
         let after = format!("--dependency=afterany:{measure}");
-        let collect = self.sbatch(Scripts::COLLECT, &scripts.collect, Some(after));
+        let collect = self.sbatch(
+            Scripts::COLLECT,
+            &scripts.collect,
+            Scripts::COLLECT_LOG,
+            Some(after),
+        );
         let submission = Submission {
             measure,
             collect: *collect.as_ref().unwrap_or(&measure),
@@ -195,12 +200,17 @@ impl Jobs {
         Ok((measure, collect.with_context(advice)?))
     }
 
-    fn sbatch(&self, name: &str, script: &str, option: Option<String>) -> Result<u64> {
+    fn sbatch(&self, name: &str, script: &str, log: &str, option: Option<String>) -> Result<u64> {
         let path = self.folder.join(name);
         std::fs::write(&path, script)
             .with_context(|| format!("cannot write {}", path.display()))?;
-        // From this folder the logs land in it, and its name need not survive a directive.
+        // The folder goes on the command line, since a directive cannot hold every name.
+        // Slurm expands `%` in it all the same.
+        let folder = std::path::absolute(&self.folder)?
+            .to_string_lossy()
+            .replace('%', "%%");
         let mut sbatch = Command::new("sbatch");
+        sbatch.arg(format!("--output={folder}/{log}"));
         let answer = slurm(
             sbatch
                 .current_dir(&self.folder)

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use dmlbench_reports::printable;
 use itertools::{Itertools, chain};
 
@@ -14,6 +14,8 @@ pub(crate) struct Scripts {
     pub(crate) measure: String,
     pub(crate) collect: String,
     pub(crate) cost: String,
+    /// The name of the measuring job's log, as sbatch takes it.
+    pub(super) log: &'static str,
 }
 
 fn quote(word: &str) -> Result<String> {
@@ -30,6 +32,7 @@ fn quote_path(path: &Path) -> Result<String> {
 impl Scripts {
     pub(crate) const MEASURE: &str = "measure.sbatch";
     pub(crate) const COLLECT: &str = "collect.sbatch";
+    pub(super) const COLLECT_LOG: &str = "collect-%j.log";
 
     /// The scripts that run `blocks` into `out`. Where a pilot chooses the number of blocks, no
     /// array can be laid out beforehand, and one job runs them all.
@@ -41,6 +44,12 @@ impl Scripts {
         launcher: Option<&str>,
     ) -> Result<Self> {
         let slurm = &suite.slurm;
+        let whole = std::path::absolute(out)?;
+        ensure!(
+            !whole.to_string_lossy().contains('\\'),
+            "Slurm cannot write logs beside {}: the path has a backslash",
+            whole.display()
+        );
         let (program, out) = (quote_path(&std::env::current_exe()?)?, quote_path(out)?);
         let timeout = humantime::format_duration(suite.settings.timeout()).to_string();
         let mut command = format!("{program} resume {out} --timeout {}", quote(&timeout)?);
@@ -48,9 +57,12 @@ impl Scripts {
             command += &format!(" --launcher={}", quote(launcher)?);
         }
         let mut options = vec![format!("--job-name={}", suite.file_name())];
-        let (jobs, purpose) = if suite.settings.relative_precision.is_some() {
-            options.push("--output=measure-%j.log".to_owned());
-            (1, "Runs a pilot, then as many more launches as it asks for")
+        let (jobs, log, purpose) = if suite.settings.relative_precision.is_some() {
+            (
+                1,
+                "measure-%j.log",
+                "Runs a pilot, then as many more launches as it asks for",
+            )
         } else {
             let parallel = slurm
                 .parallel
@@ -58,20 +70,21 @@ impl Scripts {
                 .unwrap_or_default();
             let tasks = output::ranges(blocks.iter().map(|block| *block as usize));
             options.push(format!("--array={tasks}{parallel}"));
-            options.push("--output=measure-%A-%a.log".to_owned());
+
             command += " --block \"$SLURM_ARRAY_TASK_ID\"";
             (
                 blocks.len(),
+                "measure-%A-%a.log",
                 "Each array task runs one block: a launch of each shape",
             )
         };
+        options.push(format!("--output={log}"));
         options.extend(["--requeue", "--open-mode=append"].map(str::to_owned));
         options.extend(chain(slurm.billing()?, slurm.hardware(plan)?));
 
         let mut small = vec![format!("--job-name={}-collect", suite.file_name())];
-        small.extend(
-            ["--output=collect-%j.log", "--ntasks=1", "--time=00:10:00"].map(str::to_owned),
-        );
+        small.push(format!("--output={}", Self::COLLECT_LOG));
+        small.extend(["--ntasks=1", "--time=00:10:00"].map(str::to_owned));
         small.extend(slurm.billing()?);
 
         let nodes = slurm.allocation(plan)?.nodes;
@@ -81,6 +94,7 @@ impl Scripts {
         };
         let merging = "Merges the launches, however the measuring jobs ended";
         Ok(Self {
+            log,
             measure: script(suite, purpose, &options, &command)?,
             collect: script(suite, merging, &small, &format!("{program} collect {out}"))?,
             cost: format!("Jobs: {jobs}. Nodes for each: {nodes}. Cost: {cost}."),

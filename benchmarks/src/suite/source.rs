@@ -27,8 +27,14 @@ impl<'a> Source<'a> {
     pub(crate) fn parse(&self) -> Result<Spanned<DeValue<'a>>> {
         let table = DeTable::parse(self.text).map_err(|error| {
             let offset = error.span().map_or(0, |span| span.start);
+            let before = &self.text[..self.text.floor_char_boundary(offset)];
+            let line = self.text[before.rfind('\n').map_or(0, |end| end + 1)..]
+                .lines()
+                .next();
+            // Escaped, so that a character that looks like a space shows.
+            let line: String = line.unwrap_or_default().chars().take(60).collect();
             anyhow!(
-                "{}: not valid TOML: {}",
+                "{}: not valid TOML: {}, in {line:?}",
                 self.place(offset),
                 error.message()
             )

@@ -1,5 +1,6 @@
 //! Nothing that has finished is lost.
 
+use std::path::PathBuf;
 use std::process::{Child, Stdio};
 use std::time::Duration;
 
@@ -28,16 +29,19 @@ fn start(sandbox: &Sandbox) -> Child {
         .unwrap()
 }
 
+fn parts_folder(sandbox: &Sandbox) -> impl Iterator<Item = PathBuf> + use<> {
+    let entries = std::fs::read_dir(sandbox.path("r.h5.parts")).into_iter();
+    entries.flatten().flatten().map(|entry| entry.path())
+}
+
+fn files(sandbox: &Sandbox) -> impl Iterator<Item = PathBuf> {
+    let paths = parts_folder(sandbox).chain([sandbox.path("r.h5")]);
+    paths.filter(|path| path.exists() && path.extension().is_some_and(|end| end == "h5"))
+}
+
 /// Every launch in the file or its parts, each of which must open.
 fn on_disk(sandbox: &Sandbox) -> Vec<Launch> {
-    let parts = std::fs::read_dir(sandbox.path("r.h5.parts"))
-        .into_iter()
-        .flatten();
-    let parts = parts.map(|entry| entry.unwrap().path());
-    let files = parts.chain([sandbox.path("r.h5")]).filter(|path| {
-        path.exists() && path.extension().is_some_and(|extension| extension == "h5")
-    });
-    let launches = files.flat_map(|path| Results::read(path).unwrap().launches);
+    let launches = files(sandbox).flat_map(|path| Results::read(path).unwrap().launches);
     launches.unique_by(|launch| launch.id.clone()).collect()
 }
 
@@ -48,8 +52,13 @@ fn fifty_kills_lose_nothing_and_repeat_nothing() {
     let mut random = rand_pcg::Pcg64::seed_from_u64(50);
     let mut finished: Vec<Launch> = Vec::new();
     for round in 0..50 {
+        let before = files(&sandbox).count();
         let mut run = start(&sandbox);
-        std::thread::sleep(Duration::from_micros(random.random_range(0..70_000)));
+        // Half of the kills come in the midst of the work, however slow the machine is.
+        eventually("a launch ends", || {
+            round % 2 == 0 || files(&sandbox).count() != before || run.try_wait().unwrap().is_some()
+        });
+        std::thread::sleep(Duration::from_micros(random.random_range(0..40_000)));
         run.kill().unwrap();
         run.wait().unwrap();
         // The next run starts at once, while this one's ranks may still be there.
@@ -59,6 +68,7 @@ fn fifty_kills_lose_nothing_and_repeat_nothing() {
             finished = now;
         }
     }
+    assert!(finished.len() >= 20);
     sandbox.run(RUN).ok();
     let all = sandbox.results("r.h5").launches;
     assert!(finished.iter().all(|launch| all.contains(launch)));
@@ -80,20 +90,20 @@ fn a_write_that_fails_leaves_a_file_to_resume() {
     let sandbox = Sandbox::with_suite(
         &suite(1)
             .replace("'2ms'", "0")
-            .replace("iters = 4", "iters = 2000"),
+            .replace("iters = 4", "iters = 300"),
     );
     sandbox.run(RUN).ok();
     // Room for each launch, and for a file of one block, but not for a file of all.
     let sectors = std::fs::metadata(sandbox.path("r.h5")).unwrap().len() / 512 + 64;
     std::fs::remove_file(sandbox.path("r.h5")).unwrap();
     let cramped =
-        format!("sh -c 'trap \"\" XFSZ; ulimit -f {sectors}; exec \"$@\"' sh {RUN} --launches 8");
+        format!("sh -c 'trap \"\" XFSZ; ulimit -f {sectors}; exec \"$@\"' sh {RUN} --launches 30");
     sandbox.run(&cramped).fails(2, "cannot write");
     let finished = on_disk(&sandbox);
     assert!(finished.len() >= 2);
-    sandbox.run(&format!("{RUN} --launches 8")).ok();
+    sandbox.run(&format!("{RUN} --launches 30")).ok();
     let all = sandbox.results("r.h5").launches;
-    assert!(all.len() == 16 && finished.iter().all(|launch| all.contains(launch)));
+    assert!(all.len() == 60 && finished.iter().all(|launch| all.contains(launch)));
 }
 
 #[test]
@@ -108,8 +118,10 @@ fn no_rank_outlives_its_run() {
             "[[experiment]]\nworkload = 'probe'\ntransport = '{transport}'\npause = '1min'"
         ));
         let mut run = start(&sandbox);
-        let processes = if cfg!(feature = "mpi") { 4 } else { 2 };
-        eventually("the ranks start", || sandbox.processes() >= processes);
+        eventually("the ranks start", || {
+            parts_folder(&sandbox).any(|job| job.join("job.journal").exists())
+        });
+        assert!(sandbox.processes() > 1);
         kill(Pid::from_raw(run.id() as i32), signal).unwrap();
         assert_eq!(run.wait().unwrap().code(), code);
         eventually("the ranks end", || sandbox.processes() == 0);
@@ -155,11 +167,11 @@ fn a_changed_suite_is_not_resumed() {
 
 #[test]
 fn jobs_that_share_a_run_never_write_its_file() {
-    let sandbox = Sandbox::with_suite(&suite(3).replace("iters = 4", "iters = 100"));
-    let mut run = start(&sandbox);
-    eventually("the file appears", || sandbox.path("r.h5").exists());
-    run.kill().unwrap();
-    run.wait().unwrap();
+    let sandbox = Sandbox::with_suite(&suite(3));
+    let stopped_in_block_0 = format!("{RUN} --base-binary false --base-out base.h5");
+    sandbox
+        .run(&stopped_in_block_0)
+        .fails(2, "the ranks did not start");
     let before = std::fs::read(sandbox.path("r.h5")).unwrap();
 
     let job = |block| {

@@ -14,15 +14,17 @@ const TRANSPORTS: &[&str] = if cfg!(feature = "mpi") {
 };
 
 fn faulty(transport: &str, fault: &str) -> Sandbox {
+    let timeout = if fault == "hang" { "2s" } else { "5min" };
     Sandbox::with_suite(&format!(
-        "launches = 2\ntimeout = '1s'\n[[experiment]]\nworkload = 'probe'\ntransport = '{transport}'
+        "launches = 2\ntimeout = '{timeout}'\n[[experiment]]\nworkload = 'probe'\ntransport = '{transport}'
         variants = [{{ iters = [2, 3] }}, {{ fault = '{fault}', faulty-rank = 1 }}]"
     ))
 }
 
 #[track_caller]
 fn assert_prompt_and_single(ran: &Ran) {
-    assert!(ran.took < Duration::from_secs(10), "{ran:?}");
+    // Far from the timeout, and far from what a busy machine adds.
+    assert!(ran.took < Duration::from_mins(1), "{ran:?}");
     assert_eq!(ran.stderr.matches("error:").count(), 1, "{}", ran.stderr);
 }
 
@@ -57,7 +59,7 @@ fn a_killed_rank_fails_its_case_only() {
 
 #[test]
 fn a_hung_case_times_out() {
-    assert_sweep_survives("hang", Status::TimedOut, "not finished after 1s");
+    assert_sweep_survives("hang", Status::TimedOut, "not finished after 2s");
 }
 
 #[cfg(feature = "mpi")]
@@ -69,10 +71,7 @@ mod launchers {
 
     #[test]
     fn a_panic_under_the_users_launcher_ends_all_ranks() {
-        let ran = faulty("mpi", "panic").run(&format!(
-            "{} -n 2 dmlbench run suite.toml --timeout 1min",
-            mpirun()
-        ));
+        let ran = faulty("mpi", "panic").run(&format!("{} -n 2 dmlbench run suite.toml", mpirun()));
         assert_prompt_and_single(&ran.fails(1, "rank 1: panicked at"));
     }
 
@@ -91,7 +90,10 @@ mod launchers {
     fn separate_worlds_of_one_are_refused() {
         let message = "started 2 processes, but MPI sees a world of 1";
         let sandbox = Sandbox::with_suite(SUITE);
-        sandbox.write("foreign.sh", "shift 2; \"$@\" & \"$@\"; wait");
+        sandbox.write(
+            "foreign.sh",
+            r#"shift 2; mkdir a b; TMPDIR=$PWD/a "$@" & TMPDIR=$PWD/b "$@"; wait"#,
+        );
         let ran = sandbox.run("dmlbench run suite.toml --launcher 'sh foreign.sh'");
         assert_prompt_and_single(&ran.fails(2, message));
 

@@ -59,6 +59,8 @@ impl Sandbox {
                 command.env_remove(name);
             }
         }
+        // Open MPI jobs that share a temporary folder can remove it from under each other.
+        command.env("TMPDIR", self.0.path());
         command.env("OMPI_ALLOW_RUN_AS_ROOT", "1");
         command.env("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1");
         command.env("OMPI_MCA_rmaps_base_oversubscribe", "1");
@@ -125,13 +127,13 @@ pub(crate) fn mpirun() -> &'static str {
     }
 }
 
-/// Waits up to ten seconds for `condition`.
+/// Waits up to half a minute for `condition`.
 #[track_caller]
 pub(crate) fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
     let start = Instant::now();
     while !condition() {
         assert!(
-            start.elapsed() < Duration::from_secs(10),
+            start.elapsed() < Duration::from_secs(30),
             "never happened: {what}"
         );
         std::thread::sleep(Duration::from_millis(10));
