@@ -26,11 +26,12 @@ impl Writer {
         self.0.extend_from_slice(bytemuck::cast_slice(values));
     }
 
-    /// Like [`Self::list`], but leaves zeros out where a bitmap of the rest is shorter.
+    /// Like [`Self::list`], but leaves zeros out where they are the majority. For fewer, the
+    /// bytes saved are not worth the time.
     pub(super) fn compressed(&mut self, values: &[f32]) {
         let zeros = values.iter().filter(|&&value| value == 0.0).count();
         self.number(values.len());
-        if zeros <= values.len() / 8 {
+        if zeros <= values.len() / 2 {
             return self.list(values);
         }
         let others: Vec<f32> = values

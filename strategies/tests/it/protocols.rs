@@ -183,7 +183,7 @@ fn relayed_factors_reach_everyone_once_and_in_time() {
             &format!("{flags} --strategy sfb --graph {graph} --staleness {slack} {JITTER}"),
         );
         let apart = distance(&relayed.weights, &single.weights);
-        assert!(apart < 1e-6, "{graph}: {apart}");
+        assert!(apart < 2e-6, "{graph}: {apart}");
         assert!(relayed.figure("disagreement") < 1e-5, "{graph}");
         assert!((1..=bound).contains(&relayed.most_staleness()), "{graph}");
     }

@@ -39,6 +39,8 @@ pub(super) fn is_uneven(options: &Options) -> bool {
     let consistency = &options.consistency;
     consistency.protocol != Protocol::Collective
         || consistency.staleness > 0
+        || options.sync_every > 1
+        || options.checkpoint_every.is_some()
         || options.straggler_probability.is_some()
 }
 

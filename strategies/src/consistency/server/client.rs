@@ -99,9 +99,14 @@ impl Client {
                 self.service.rule.learning_rate,
             );
             let (view, pending) = (&mut view[range.clone()], &self.outbox.pending[range]);
-            answer.keys.pair(&answer.values, |key, value| {
-                view[key] = value - rate * pending[key]
-            });
+            answer
+                .keys
+                .update(view, &answer.values, |weight, value| *weight = value);
+            answer
+                .keys
+                .update(view, &answer.keys.gather(pending), |weight, unsent| {
+                    *weight -= rate * unsent
+                });
             if self.service.options.bandwidth_cap.is_none() || answer.keys == Keys::All {
                 self.clocks[answer.shard] = answer.clock;
             }

@@ -83,17 +83,18 @@ impl Keys {
         }
     }
 
-    /// Visits each key with its value.
-    pub(super) fn pair(&self, values: &[f32], mut visit: impl FnMut(usize, f32)) {
+    /// Changes the entry of each key by its value.
+    pub(super) fn update(&self, shard: &mut [f32], values: &[f32], change: impl Fn(&mut f32, f32)) {
         match self {
-            Self::All => values
-                .iter()
-                .enumerate()
-                .for_each(|(key, &value)| visit(key, value)),
-            Self::List(keys) => keys
-                .iter()
+            Self::All => shard
+                .iter_mut()
                 .zip(values)
-                .for_each(|(&key, &value)| visit(key as usize, value)),
+                .for_each(|(entry, &value)| change(entry, value)),
+            Self::List(keys) => {
+                for (&key, &value) in keys.iter().zip(values) {
+                    change(&mut shard[key as usize], value);
+                }
+            }
         }
     }
 }

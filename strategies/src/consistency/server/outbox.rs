@@ -50,6 +50,16 @@ impl Outbox {
         gradient: &[f32],
         view: &mut [f32],
     ) {
+        if let (Either::Left(range), None) = (&keys, self.inactive) {
+            let targets = self.pending[range.clone()]
+                .iter_mut()
+                .zip(&mut view[range.clone()]);
+            for ((pending, weight), value) in targets.zip(&gradient[range.clone()]) {
+                *pending += value;
+                *weight -= self.rate * value;
+            }
+            return;
+        }
         let add = |key: usize| {
             if view[key] == 0.0
                 && self
@@ -78,7 +88,7 @@ impl Outbox {
                 self.filtered += usize::from(std::mem::take(value) != 0.0);
             }
         }
-        keys.pair(&values, |key, value| pending[key] -= value);
+        keys.update(pending, &values, |pending, value| *pending -= value);
         Push {
             keys,
             values,

@@ -148,10 +148,10 @@ impl Shard {
 
     fn descend(&mut self, offset: usize, keys: &Keys, gradient: &[f32]) {
         let (weights, rate) = (&mut self.weights[offset..], self.service.rule.learning_rate);
-        keys.pair(gradient, |key, value| weights[key] -= rate * value);
+        keys.update(weights, gradient, |weight, value| *weight -= rate * value);
         if let Some(optimizer) = &mut self.optimizer {
             let recent = &mut optimizer.recent[offset..];
-            keys.pair(gradient, |key, value| recent[key] += value);
+            keys.update(recent, gradient, |sum, value| *sum += value);
         }
     }
 
