@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use indexmap::IndexMap;
 
 use crate::{
-    Case, Error, Evidence, Launch, Metric, Provenance, Record, Results, Value, Warning, names,
+    Case, Error, Evidence, Launch, Metric, Provenance, Record, Results, Warning, names, printable,
 };
 
 /// The largest file that is read. A log with NCCL's debugging output has some tens of megabytes.
@@ -76,7 +76,7 @@ pub fn import(
         if cases
             .any(|case| case.get(names::OPERATION).is_some() && case.get(names::RANKS).is_none())
         {
-            without_ranks.push(path.display().to_string());
+            without_ranks.push(printable(&path.to_string_lossy()));
         }
         parts.push(part);
     }
@@ -107,7 +107,7 @@ fn launch(run: Run, path: &Path, index: usize, options: &ImportOptions) -> Launc
     (path.canonicalize().ok(), index).hash(&mut hasher);
     for record in &mut records {
         for (key, value) in options.keys.iter() {
-            record.case.set(key, Value::clone(value));
+            record.case.set(key, value.clone());
         }
         record.case.hash(&mut hasher);
         let samples = record.metrics.iter().flat_map(|metric| &metric.samples[0]);

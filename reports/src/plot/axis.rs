@@ -106,7 +106,15 @@ impl Axis {
 
     fn ticks(&self) -> Vec<f64> {
         let Range { start, end } = self.range();
-        let even = || RangedCoordf64::from(start..end).key_points(MOST_TICKS + 1);
+        let even = || {
+            let mut ticks = RangedCoordf64::from(start..end).key_points(MOST_TICKS + 1);
+            // Even steps crowd together at the top of a logarithmic axis.
+            let least = 0.14 * (self.ends.1 - self.ends.0);
+            ticks.dedup_by(|tick, kept| {
+                self.is_logarithmic() && self.position(*tick) - self.position(*kept) < least
+            });
+            ticks
+        };
         let powers = |base: f64, multiples: &[f64], step: usize| {
             let exponents = start.log(base).floor() as i32..=end.log(base).ceil() as i32;
             let exponents = exponents.filter(|exponent| exponent % step as i32 == 0);
@@ -122,8 +130,9 @@ impl Axis {
         match &self.scale {
             Scale::Linear => even(),
             Scale::Named(names) => (0..names.len())
-                .step_by(names.len().div_ceil(5).max(1))
+                .step_by(names.len().div_ceil(4).max(1))
                 .map(|index| index as f64)
+                .filter(|tick| self.contains(*tick))
                 .collect(),
             Scale::Doubling => thinned(2.0)
                 .filter(|ticks| ticks.len() > 1)

@@ -13,7 +13,7 @@ use crate::{Estimate, Evidence};
 
 const HEIGHT: i32 = 580;
 /// Room for the tick labels and the title of the vertical axis.
-const LEFT: i32 = 158;
+const LEFT: i32 = 168;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Point {
@@ -114,7 +114,7 @@ impl Plot {
             .iter()
             .filter(|_| self.joining != Joining::Scatter)
         {
-            curve.draw_band(canvas, &chart)?;
+            curve.draw_band(canvas, &chart, 0.25 / (self.curves.len() as f64).sqrt())?;
         }
         for guide in &self.guides {
             self.draw_guide(canvas, &chart, guide)?;
@@ -163,13 +163,12 @@ impl Plot {
         if label.is_empty() {
             return Ok(());
         }
-        // Above the line: left of its top if it rises, and right of its top if it falls.
-        let (at, anchor) = match to.1.cmp(&from.1) {
-            std::cmp::Ordering::Less => ((to.0 - 44, to.1 + 12), HPos::Right),
-            std::cmp::Ordering::Equal => ((to.0 - 6, (to.1 - 18).max(12)), HPos::Right),
-            std::cmp::Ordering::Greater => ((from.0 + 36, from.1 + 10), HPos::Left),
+        let at = if to.1 == from.1 {
+            (to.0 - 6, (to.1 - 18).max(12))
+        } else {
+            (to.0 - 44, to.1 + 12)
         };
-        canvas.draw_text(label, &font(&FAINT, anchor), at)
+        canvas.draw_text(label, &font(&FAINT, HPos::Right), at)
     }
 }
 
@@ -191,7 +190,7 @@ impl Curve {
 
     /// The intervals of y as one band, and those of x as another: the loss of a seeded run is
     /// exact, and only the time at which it is reached varies.
-    fn draw_band(&self, canvas: &Canvas<'_>, chart: &Chart<'_, '_>) -> Drawn {
+    fn draw_band(&self, canvas: &Canvas<'_>, chart: &Chart<'_, '_>, opacity: f64) -> Drawn {
         let ends = |estimate: Estimate| {
             estimate
                 .interval
@@ -214,7 +213,7 @@ impl Curve {
                 let outline = outline
                     .map(|corner| chart.backend_coord(corner))
                     .collect_vec();
-                canvas.draw(&Polygon::new(outline, self.look.colour().mix(0.15)))?;
+                canvas.draw(&Polygon::new(outline, self.look.colour().mix(opacity)))?;
             }
         }
         Ok(())

@@ -173,9 +173,18 @@ impl Answer {
     }
 
     pub(super) fn drawing(&mut self) -> Option<Drawing> {
-        let svg = self.ranking.take()?.svg();
-        let remark = "Whiskers may overlap where the paired speedup is clear.";
-        Some(Drawing::new("Ranking", remark.to_owned(), svg))
+        let ranking = self.ranking.take()?;
+        let mut intervals = ranking.lines.iter().filter_map(|line| line.total?.interval);
+        let overlap = intervals
+            .next_tuple()
+            .is_some_and(|(a, b)| a.0 < b.1 && b.0 < a.1);
+        let remark = match self.certainty {
+            Some(("sure", _)) if overlap => {
+                "The whiskers overlap, but much of their noise is shared and cancels in the paired speedup."
+            }
+            _ => "",
+        };
+        Some(Drawing::new("Ranking", remark.to_owned(), ranking.svg()))
     }
 }
 

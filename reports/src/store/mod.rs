@@ -4,6 +4,7 @@
 //! thousand cases take minutes to read.
 
 mod atomic;
+mod heap;
 mod layout;
 mod read;
 mod write;

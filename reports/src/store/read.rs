@@ -12,7 +12,7 @@ use super::layout::{
     CURVE, CaseRow, ContrastRow, DISTRIBUTION, LaunchRow, MetricRow, NamedText, PointRow,
     PredictionRow, REPEATS, RecordRow, SeriesRow, SpanRow, Text, Word,
 };
-use super::{FORMAT_NAME, FORMAT_VERSION, without_locks};
+use super::{FORMAT_NAME, FORMAT_VERSION, heap, without_locks};
 use crate::{
     Case, Contrast, Error, Launch, Metric, Prediction, Provenance, Record, Results, Shape, Span,
 };
@@ -29,10 +29,9 @@ impl Results {
         let path = path.as_ref();
         let file = open(path)?;
         check_format(&file, path)?;
-        Reader(file).results().map_err(|reason| Error::Damaged {
-            path: path.into(),
-            reason: reason.to_string(),
-        })
+        Reader(file)
+            .results()
+            .map_err(|reason| damaged(path, reason))
     }
 }
 
@@ -43,19 +42,29 @@ fn foreign(path: &Path, reason: &'static str) -> Error {
     }
 }
 
-fn open(path: &Path) -> Result<hdf5::File, Error> {
-    let unreadable = |cause: io::Error| Error::Read {
+fn damaged(path: &Path, reason: impl ToString) -> Error {
+    Error::Damaged {
+        path: path.into(),
+        reason: reason.to_string(),
+    }
+}
+
+fn unreadable(path: &Path) -> impl Fn(io::Error) -> Error {
+    |cause| Error::Read {
         path: path.into(),
         cause,
-    };
-    let metadata = fs::metadata(path).map_err(unreadable)?;
+    }
+}
+
+fn open(path: &Path) -> Result<hdf5::File, Error> {
+    let metadata = fs::metadata(path).map_err(unreadable(path))?;
     if !metadata.is_file() {
         return Err(foreign(path, "it is not a regular file"));
     }
     if metadata.len() == 0 {
         return Err(foreign(path, "it is empty"));
     }
-    fs::File::open(path).map_err(unreadable)?;
+    fs::File::open(path).map_err(unreadable(path))?;
     without_locks().open(path).map_err(|error| {
         if error.contains_minor(MinorErrorCode::Truncated) {
             Error::Truncated { path: path.into() }
@@ -65,30 +74,28 @@ fn open(path: &Path) -> Result<hdf5::File, Error> {
                 "it is not HDF5; `dmlbench import` reads other tools' logs",
             )
         } else {
-            Error::Damaged {
-                path: path.into(),
-                reason: error.to_string(),
-            }
+            damaged(path, error)
         }
     })
 }
 
 fn check_format(file: &hdf5::File, path: &Path) -> Result<(), Error> {
-    let name = file
-        .attr("format")
-        .and_then(|name| name.read_scalar::<Text>());
-    if !name.is_ok_and(|name| name.as_bytes() == FORMAT_NAME.as_bytes()) {
-        return Err(foreign(path, "it is HDF5 that another program wrote"));
+    let another_programs = || foreign(path, "it is HDF5 that another program wrote");
+    let (Ok(name), Ok(version)) = (file.attr("format"), file.attr("format_version")) else {
+        return Err(another_programs());
+    };
+    if !heap::are_sound(&fs::read(path).map_err(unreadable(path))?) {
+        return Err(damaged(path, "the heap that holds its text is broken"));
     }
-    let version = file
-        .attr("format_version")
-        .and_then(|version| version.read_scalar());
-    match version {
+    if !name
+        .read_scalar::<Text>()
+        .is_ok_and(|name| name.as_bytes() == FORMAT_NAME.as_bytes())
+    {
+        return Err(another_programs());
+    }
+    match version.read_scalar() {
         Ok(1..=FORMAT_VERSION) => Ok(()),
-        Ok(0) | Err(_) => Err(Error::Damaged {
-            path: path.into(),
-            reason: "it has no valid format version".to_owned(),
-        }),
+        Ok(0) | Err(_) => Err(damaged(path, "it has no valid format version")),
         Ok(version) => Err(Error::Newer {
             path: path.into(),
             version,

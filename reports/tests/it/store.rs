@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use dmlbench_reports::{Error, FORMAT_VERSION, Overwrite, Results};
 use tempfile::TempDir;
 
-use crate::support::{case, everything, times};
+use crate::support::{case, everything, run, timed, times};
 
 fn written(results: &Results) -> (TempDir, PathBuf) {
     let folder = tempfile::tempdir().unwrap();
@@ -103,6 +103,28 @@ fn a_changed_sample_fails_its_checksum() {
     bytes[place.unwrap()] ^= 1;
     fs::write(&path, bytes).unwrap();
     assert!(matches!(Results::read(&path), Err(Error::Damaged { .. })));
+}
+
+#[test]
+fn a_hole_of_zeros_in_the_text_is_damage_and_no_hang() {
+    let (_folder, path) = written(&everything());
+    let mut bytes = fs::read(&path).unwrap();
+    let place = bytes
+        .windows(8)
+        .position(|window| window == b"Test CPU")
+        .unwrap();
+    bytes[place..place + 512].fill(0);
+    fs::write(&path, bytes).unwrap();
+    assert!(matches!(Results::read(&path), Err(Error::Damaged { .. })));
+}
+
+#[test]
+fn many_and_long_texts_come_back() {
+    let cases = (0..9000).map(|index| case(&"x".repeat(index % 41)).with("bytes", index));
+    let mut results = run("a", [cases.map(|case| timed(&case, 1.0)).collect()]);
+    results.suite = "# a comment\n".repeat(20_000);
+    let (_folder, path) = written(&results);
+    assert!(Results::read(&path).unwrap() == results);
 }
 
 #[test]

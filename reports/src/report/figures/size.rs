@@ -7,6 +7,10 @@ use crate::plot::{Axis, Curve, Guide, Joining, Plot, Point, Scale};
 use crate::report::contest::{Entrant, size};
 use crate::{Outcome, names};
 
+/// More sizes than this get no markers, and more crossovers no dashes.
+const MOST_MARKED: usize = 40;
+const MOST_CROSSOVERS: usize = 6;
+
 /// The stored bandwidths, the most telling first.
 const BANDWIDTHS: [(&str, &str); 3] = [
     ("busbw", "bus bandwidth"),
@@ -30,10 +34,15 @@ fn plot(portion: &Portion<'_>, y: Axis, at: &dyn Fn(f64, &Outcome) -> Option<Poi
             .collect(),
     };
     let curves = portion.entrants.iter().map(curve).collect();
+    let joining = if portion.contest.sizes.len() > MOST_MARKED {
+        Joining::Line
+    } else {
+        Joining::Markers
+    };
     Plot::new(
         Axis::new("message size", "B", Scale::Doubling),
         y,
-        Joining::Markers,
+        joining,
         curves,
     )
 }
@@ -43,7 +52,8 @@ fn latency(portion: &Portion<'_>) -> Option<Drawing> {
     let mut plot = plot(portion, axis, &|size, outcome| {
         Some(point(size, outcome.row(names::TIME)?))
     });
-    let crossovers = portion.contest.crossovers();
+    let mut crossovers = portion.contest.crossovers();
+    crossovers.truncate(MOST_CROSSOVERS);
     let middles = crossovers
         .iter()
         .map(|crossover| (crossover.between.0 * crossover.between.1).sqrt());

@@ -17,7 +17,16 @@ const KNOWN: [&str; 7] = [
     "forward", "transfer", "input", "update", "sync", "backward", "delay",
 ];
 
-/// The timelines of several ranks come first: one rank has nothing to wait for.
+/// Whether the bars' labels tell any apart, as those of a pipeline's microbatches do.
+fn has_labels(spans: &[Span]) -> bool {
+    !spans
+        .iter()
+        .map(|span| &span.label)
+        .filter(|label| !label.is_empty())
+        .all_equal()
+}
+
+/// Pipelines come first, and single ranks, which have nothing to wait for, last.
 pub(super) fn panels<'a>(view: &'a View<'_>) -> impl Iterator<Item = Panel> + 'a {
     let timelines = view.summary.outcomes().filter_map(|outcome| {
         Some((
@@ -26,7 +35,12 @@ pub(super) fn panels<'a>(view: &'a View<'_>) -> impl Iterator<Item = Panel> + 'a
         ))
     });
     timelines
-        .sorted_by_key(|(_, (_, spans))| spans.iter().map(|span| span.rank).all_equal())
+        .sorted_by_key(|(_, (_, spans))| {
+            (
+                spans.iter().map(|span| span.rank).all_equal(),
+                !has_labels(spans),
+            )
+        })
         .map(|(case, (evidence, spans))| Panel::new(heading(case), draw(*evidence, spans)))
 }
 
@@ -43,6 +57,7 @@ fn draw(evidence: Evidence, spans: &[Span]) -> Option<Drawing> {
         .map(|span| span.activity.as_str())
         .filter(|activity| !is_idle(activity));
     let activities: IndexSet<&str> = KNOWN.into_iter().chain(busy).collect();
+    let is_labelled = has_labels(spans);
     let mut legend = IndexMap::new();
     let mut lines = Vec::new();
     for (index, lane) in all.iter().take(MOST_LANES).enumerate() {
@@ -55,7 +70,7 @@ fn draw(evidence: Evidence, spans: &[Span]) -> Option<Drawing> {
                 from: span.start - origin,
                 to: span.end - origin,
                 look,
-                text: printable(&span.label),
+                text: printable(if is_labelled { &span.label } else { "" }),
             }
         };
         let continues = index > 0 && all[index - 1].rank == lane.rank;

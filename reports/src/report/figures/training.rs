@@ -130,15 +130,20 @@ fn progress(runs: &Runs<'_>) -> Option<Drawing> {
     let best = points()
         .map(|point| point.x.value * point.y.value)
         .fold(0.0, f64::max);
-    let (y, label) = if has_target {
+    let (y, pace) = if has_target {
+        let pace = format!(
+            "reach the target in {}, as the best does",
+            units::quantity(1.0 / best, "s")
+        );
         (
             Axis::new("way to the target per step", "%", Scale::Logarithmic),
-            units::quantity(1.0 / best, "s"),
+            pace,
         )
     } else {
+        let pace = "learn as quickly as the best".to_owned();
         (
             Axis::new("fall of ln(loss) per step", "1", Scale::Logarithmic),
-            String::new(),
+            pace,
         )
     };
     let mut plot = Plot::new(
@@ -150,11 +155,9 @@ fn progress(runs: &Runs<'_>) -> Option<Drawing> {
     plot.guides.push(Guide::Power {
         factor: best,
         exponent: -1,
-        label,
+        label: String::new(),
     });
-    let remark = format!(
-        "Up and right is better. Any point on the dashes would be as quick as the best.{absent}"
-    );
+    let remark = format!("Up and right is better. Any point on the dashes would {pace}.{absent}");
     Some(Drawing::new(
         "Throughput against progress per step",
         remark,

@@ -10,7 +10,7 @@ use crate::table::{Keys, group_by};
 use crate::{Case, Gate, Outcome, compare, names, printable};
 
 /// The longest name of a file on an axis.
-const LONGEST_TICK: usize = 11;
+const LONGEST_TICK: usize = 10;
 
 pub(super) fn panels<'a>(view: &'a View<'_>) -> impl Iterator<Item = Panel> + 'a {
     let families = if view.sources.len() > 1 {
