@@ -15,6 +15,8 @@ pub const TIME: &str = "time";
 pub const BYTES_SENT: &str = "bytes_sent";
 /// Metric: the training loss, as a curve.
 pub const LOSS: &str = "loss";
+/// Metric: the share of test samples that are classified correctly.
+pub const TEST_ACCURACY: &str = "test_accuracy";
 /// Metric: seconds of training until the target loss or accuracy.
 pub const TIME_TO_TARGET: &str = "time_to_target";
 /// Metric: steps of training until the target loss or accuracy.
@@ -37,7 +39,7 @@ pub const HEADLINES: [&str; 9] = [
     "compression_ratio",
     "prediction_rmse",
     "samples_per_second",
-    "test_accuracy",
+    TEST_ACCURACY,
     TIME_TO_TARGET,
 ];
 /// Derived metric: the baseline's time over the case's.

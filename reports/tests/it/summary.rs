@@ -143,7 +143,10 @@ fn the_table_shows_figures_and_trouble_on_single_lines() {
     );
     assert_eq!(cell(0, "time"), "4.90 s [0.373, 64.4]");
     assert!(cell(1, "speedup over mpi").starts_with("2.19× ["));
-    assert_eq!(cell(1, "evidence"), "emulated");
+    assert_eq!(
+        (cell(1, "loss"), cell(1, "evidence")),
+        ("0.500", "emulated")
+    );
     assert_eq!(cell(2, "trouble"), "not run");
     assert_eq!(cell(3, "trouble"), "failed in 1 of 2 launches");
     assert!(!cell(3, "algo").contains('\n'));
