@@ -33,7 +33,7 @@ fn bench<S: Study + Sync>(criterion: &mut Criterion, sizes: &str) {
 }
 
 fn all(criterion: &mut Criterion) {
-    bench::<studies::Lasso>(criterion, "--rows 2000 --columns 10000");
+    bench::<studies::Lasso>(criterion, "");
     bench::<studies::Topics>(criterion, "--rows 300 --columns 3000 --epochs 6");
     bench::<studies::Factorization>(criterion, "--rows 1000 --columns 1000");
     bench::<studies::Graph>(criterion, "--side 64");

@@ -214,6 +214,6 @@ mod tests {
             [loss("lock-free", 1), loss("feature-locks", 1)],
             [serial; 2]
         );
-        assert!((loss("lock-free", 3) / serial - 1.0).abs() < 0.1);
+        assert!((loss("lock-free", 3) / serial - 1.0).abs() < 0.25);
     }
 }

@@ -37,10 +37,10 @@ pub struct Graph {
     #[arg(long, default_value = "edge")]
     consistency: Consistency,
     /// The image's side in pixels
-    #[arg(long, value_name = "N", default_value = "150", value_parser = count(2048))]
+    #[arg(long, value_name = "N", default_value = "80", value_parser = count(2048))]
     side: usize,
     /// The log of how much less likely two neighbours are for each level between them
-    #[arg(long, default_value = "1.5", value_parser = positive)]
+    #[arg(long, default_value = "0.8", value_parser = positive)]
     smoothness: f64,
     /// A message that changes by less, in the 1-norm, has converged
     #[arg(long, default_value = "1e-4", value_parser = positive)]
@@ -286,7 +286,11 @@ mod tests {
     #[test]
     fn every_scheduler_finds_the_serial_image() {
         let error = |flags: &str, threads| {
-            let findings = conduct::<Graph>(&format!("--side 30 --method {flags}"), 1, threads);
+            let findings = conduct::<Graph>(
+                &format!("--side 30 --smoothness 0.5 --method {flags}"),
+                1,
+                threads,
+            );
             assert_eq!(findings.missed_target, None, "{flags}");
             findings.figure("pixel_error").unwrap()
         };

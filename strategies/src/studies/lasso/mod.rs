@@ -19,8 +19,8 @@ use crate::error::require;
 use scheduler::Scheduler;
 
 const SIZES: Sizes = Sizes {
-    rows: 5000,
-    columns: 50_000,
+    rows: 2000,
+    columns: 20_000,
 };
 const ENTRIES_PER_COLUMN: usize = 25;
 /// The objective is evaluated about this many times for each pass over the coordinates.
@@ -46,10 +46,10 @@ pub struct Lasso {
     #[arg(long, default_value = "1e-5", value_parser = positive)]
     least_priority: f64,
     /// The L1 penalty, as a share of the least that makes every coefficient zero
-    #[arg(long, default_value = "0.02", value_parser = positive)]
+    #[arg(long, default_value = "0.1", value_parser = positive)]
     penalty: f64,
     /// The target: this share of the initial distance to the optimal objective is left
-    #[arg(long, default_value = "1e-4", value_parser = positive)]
+    #[arg(long, default_value = "1e-3", value_parser = positive)]
     gap: f64,
 }
 
@@ -334,7 +334,8 @@ mod tests {
 
     /// The objective after each of 300 rounds.
     fn objectives(flags: &str, ranks: usize) -> Vec<f64> {
-        let options = Lasso::from_flags(&format!("--rows 60 --columns 400 {flags}")).unwrap();
+        let options =
+            Lasso::from_flags(&format!("--rows 60 --columns 400 --penalty 0.02 {flags}")).unwrap();
         let all = run_threads(ranks, |comm| {
             let trial = Trial::on_cpu(comm, 1, 3)?;
             let problem = options.problem(&trial)?;

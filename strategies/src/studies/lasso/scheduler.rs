@@ -29,9 +29,8 @@ impl<'a> Scheduler<'a> {
         mut random: Pcg64Mcg,
     ) -> Self {
         let tuned = match options.method {
-            Method::Strads => 256,
-            Method::Priority => 64,
-            Method::Random => 1024,
+            Method::Strads | Method::Priority => 128,
+            Method::Random => 256,
         };
         let mut order: Vec<usize> = (0..columns.rows()).collect();
         order.shuffle(&mut random);
