@@ -94,7 +94,7 @@ impl<'a> Campaign<'a> {
             if let (Some(path), count @ 1..) = (store.path(), store.results.launches.len()) {
                 let path = path.display();
                 output::note(format_args!(
-                    "{path} keeps its {count} finished launches; --resume runs the rest"
+                    "Finished launches in {path}: {count}. --resume runs the rest"
                 ));
             }
         })

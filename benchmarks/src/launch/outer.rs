@@ -40,6 +40,20 @@ impl Outer {
         })
     }
 
+    /// Open MPI may abort while it starts under such an `srun`, with advice to rebuild it.
+    pub(super) fn warn_of_missing_plugin(self) {
+        let set = |variable| std::env::var_os(variable).is_some();
+        let wired = ["PMIX_RANK", "PMI_RANK", "OMPI_COMM_WORLD_RANK"]
+            .into_iter()
+            .any(set);
+        if self.rank == 0 && self.size > Some(1) && !wired {
+            crate::output::note(
+                "warning: srun was started without an MPI plugin; if MPI does not start, \
+                 add --mpi=pmix (Open MPI) or --mpi=pmi2 (MPICH)",
+            );
+        }
+    }
+
     /// Refuses a world of another size than was started, which a foreign launcher makes silently.
     pub(super) fn expect_world(started: usize, found: usize) -> Result<()> {
         if started != found {

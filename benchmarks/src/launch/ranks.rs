@@ -66,6 +66,7 @@ pub(crate) fn run_in_place(
         process: outer.rank,
     };
     alarm.catch_panics();
+    outer.warn_of_missing_plugin();
     let mut journal = Journal::default();
     mpi::run(&mut |comm| {
         if let Err(error) = Outer::expect_world(outer.size.unwrap_or(comm.ranks()), comm.ranks()) {
