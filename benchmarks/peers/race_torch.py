@@ -76,7 +76,11 @@ def main() -> None:
     parser.add_argument("--launches", type=int, default=5)
     options = parser.parse_args()
 
-    pairs = [(time_torch(options), time_dmlbench(options)) for _ in range(options.launches)]
+    pairs = []
+    for number in range(1, options.launches + 1):
+        pairs.append((time_torch(options), time_dmlbench(options)))
+        peer, own = (min(times.values()) * 1e3 for times in pairs[-1])
+        print(f"pair {number}: PyTorch {peer:.1f} ms, dmlbench {own:.1f} ms", flush=True)
     theirs = best("PyTorch", [pair[0] for pair in pairs])
     ours = best("dmlbench", [pair[1] for pair in pairs])
     ratios = sorted(peer / own for peer, own in zip(theirs, ours, strict=True))

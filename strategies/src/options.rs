@@ -19,7 +19,7 @@ use crate::plan::Schedule;
 const TESTS_WITH_A_TARGET: usize = 50;
 const MOST_SAMPLES: u64 = 1 << 24;
 const MOST_STEPS: u64 = 10_000_000;
-const MOST_MICROBATCHES: u64 = 4096;
+pub(crate) const MOST_MICROBATCHES: u64 = 4096;
 const MOST_RANKS: u64 = 1 << 20;
 
 /// How training is spread over ranks.

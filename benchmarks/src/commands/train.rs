@@ -6,7 +6,7 @@ use super::Command;
 use crate::Harness;
 use crate::campaign::RunFlags;
 use crate::exit::Exit;
-use crate::suite::Flags;
+use crate::suite::{Flags, Scaling};
 use crate::workloads::train;
 
 #[derive(clap::Args)]
@@ -19,14 +19,28 @@ pub(super) struct Train {
 
 impl Command for Train {
     const ABOUT: &str = "Time the training of a model, by one strategy or several\n\n\
-        Commas sweep a flag; --model, --data and --link are repeated instead.";
-    const EXAMPLES: &str = "dmlbench train --ranks 1,2 --scaling strong\n\
+        Commas sweep a flag; --model, --data and --link are repeated instead. \
+        Without --baseline, speedups are against vertical, the MPI library or a sweep's first \
+        value, and a sweep of ranks alone is a study of strong scaling.";
+    const EXAMPLES: &str = "dmlbench train --ranks 1,2 --scaling weak\n\
         dmlbench train --strategy vertical,horizontal,hove,sfb --ranks 4 --link 1Gbit,50us\n\
         dmlbench train --data /usr/share/datasets/fashion-mnist --lr 0.05 --steps 2000 --target-accuracy 0.87";
 
     fn run(mut self, harness: &Harness) -> Result<Exit> {
         self.flags.prefer_baseline("strategy", "vertical");
         self.flags.prefer_baseline("algo", "mpi");
+        for key in ["strategy", "algo", "protocol", "schedule", "sfb"] {
+            if let Some(first) = self.flags.given(key).and_then(<[_]>::first).cloned() {
+                self.flags.prefer_baseline(key, first);
+            }
+        }
+        let sweeps_ranks = self
+            .flags
+            .given("ranks")
+            .is_some_and(|ranks| ranks.len() > 1);
+        if sweeps_ranks && self.flags.experiment.baseline.is_none() {
+            self.flags.experiment.scaling.get_or_insert(Scaling::Strong);
+        }
         self.run.run(self.flags.into_suite(), harness)
     }
 }

@@ -102,6 +102,15 @@ fn a_migration_and_the_library_s_allreduce_save_the_weights_of_one_rank() {
 }
 
 #[test]
+fn a_sweep_gives_speedups_without_being_asked() {
+    let sandbox = Sandbox::new();
+    for sweep in ["--ranks 1,2", "--algo tree,ring", "--strategy sfb,vertical"] {
+        train(&sandbox, &format!("--transport threads {sweep}"));
+        assert_eq!(sandbox.results("r.h5").contrasts.len(), 1, "{sweep}");
+    }
+}
+
+#[test]
 fn an_impossible_case_is_refused_before_any_launch() {
     let sandbox = Sandbox::new();
     sandbox.write("broken.csv", "1,2,0\n3,x,1\n");

@@ -4,6 +4,7 @@ use bytesize::ByteSize;
 
 use super::grid::divisors;
 use super::{Costs, Footprint, Grid, Method, Plan};
+use crate::options::MOST_MICROBATCHES;
 use crate::{Error, Options, Result, Strategy};
 
 impl Plan {
@@ -86,7 +87,7 @@ fn nearest(options: &Options, grid: &Grid, memory: Option<usize>) -> Option<Stri
             return None;
         }
         trial.groups = Some(groups);
-        let rows = options.batch / groups;
+        let rows = (options.batch / groups).min(MOST_MICROBATCHES as usize);
         // The most microbatches take the least memory, so they show whether to look further.
         let mut fits = |microbatches: usize| {
             trial.microbatches = Some(microbatches);

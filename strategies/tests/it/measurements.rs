@@ -76,14 +76,14 @@ fn a_stage_holds_only_its_own_layers_and_only_heads_hold_data() {
 fn time_goes_to_the_activity_that_took_it() {
     let outcomes = run(
         2,
-        "--straggler-delay 0.02 --straggler-rank 1 --straggler-from 2",
+        "--straggler-delay 0.15 --straggler-rank 1 --straggler-from 2",
     )
     .outcomes;
     let (fast, slow) = (&outcomes[0].steps, &outcomes[1].steps);
     assert_eq!((slow[1].delay, fast[2].delay), (0.0, 0.0));
-    assert!(slow[2].delay >= 0.02 && slow[2].compute > slow[2].delay);
+    assert!(slow[2].delay >= 0.15 && slow[2].compute > slow[2].delay);
     assert!(
-        fast[2].waiting > 0.0
+        fast[2].waiting + fast[3].waiting > 0.01
             && outcomes[0].imbalance > 1.0
             && outcomes[0].straggler_loss.is_some()
     );
