@@ -4,10 +4,9 @@ use super::conv::{Convolutions, Pass};
 use super::dense::{Finish, Products};
 use super::dnn::Unknown;
 use super::gpu::{self, Gpu};
-use super::lane::Lane;
 use super::launch::Tensor;
-use super::stream::{Event, Priority, Stream};
-use super::tune::Context;
+use super::queue::{MAIN_LANE, Queue};
+use super::stream::Event;
 use super::{blas, compile};
 use crate::sync::{Moment, Recording};
 use crate::{
@@ -15,9 +14,6 @@ use crate::{
     Error, Forward, Gather, Gemm, Layer, Mark, Place, Precision, Reduction, Replay, Result, Span,
     SpanMut, Update, check,
 };
-
-const MAIN_LANE: usize = 0;
-const SIDE_LANES: usize = 4;
 
 pub(crate) fn check_present() -> Result<()> {
     gpu::count()?;
@@ -54,72 +50,12 @@ pub(crate) fn open(options: &DeviceOptions) -> Result<Box<dyn Device>> {
             ("cublaslt", blas::version()?),
         ],
     };
-    let priority = |lane| {
-        if lane == MAIN_LANE {
-            Priority::Main
-        } else {
-            Priority::Side
-        }
-    };
-    let lanes = (0..=SIDE_LANES)
-        .map(|lane| Lane::new(gpu, priority(lane)))
-        .collect::<Result<_>>()?;
-    let queue = Queue {
-        lanes,
-        current: MAIN_LANE,
-        forked: [false; SIDE_LANES + 1],
-        captured_events: None,
-        choices: Choices::new(),
-    };
     Ok(Box::new(CudaDevice {
         info,
         products,
         convolutions: Convolutions::new(precision),
-        queue,
+        queue: Queue::new(gpu)?,
     }))
-}
-
-/// The lanes, and which of them takes the next kernel.
-struct Queue {
-    lanes: Vec<Lane>,
-    current: usize,
-    /// The side lanes with work that the main lane has not waited for.
-    forked: [bool; SIDE_LANES + 1],
-    /// While a graph is being recorded, the events that it sets.
-    captured_events: Option<Vec<Event>>,
-    choices: Choices,
-}
-
-impl Queue {
-    fn lane(&self) -> Result<&Lane> {
-        let lane = &self.lanes[self.current];
-        lane.stream.gpu.bind()?;
-        Ok(lane)
-    }
-
-    fn stream(&self) -> Result<&Stream> {
-        Ok(&self.lane()?.stream)
-    }
-
-    fn context(&mut self) -> Result<Context<'_>> {
-        self.lane()?;
-        Ok(Context {
-            lane: &self.lanes[self.current],
-            all_lanes: &self.lanes,
-            capturing: self.captured_events.is_some(),
-            choices: &mut self.choices,
-        })
-    }
-
-    fn refuse_in_graph(&self, what: &str) -> Result<()> {
-        match self.captured_events {
-            Some(_) => Err(Error::argument(
-                "replay",
-                format!("its body must not {what}"),
-            )),
-            None => Ok(()),
-        }
-    }
 }
 
 struct CudaDevice {
@@ -349,29 +285,14 @@ impl Device for CudaDevice {
     }
 
     fn aside(&mut self, lane: usize, body: Body) -> Result<()> {
-        let side = 1 + lane % SIDE_LANES;
-        self.queue.lanes[side].stream.follow(self.queue.stream()?)?;
-        self.queue.forked[side] = true;
-        let outer = std::mem::replace(&mut self.queue.current, side);
+        let outer = self.queue.fork(lane)?;
         let result = body(self);
         self.queue.current = outer;
         result
     }
 
     fn join(&mut self) -> Result<()> {
-        let queue = &mut self.queue;
-        for (side, _) in queue
-            .lanes
-            .iter()
-            .zip(queue.forked)
-            .filter(|&(_, forked)| forked)
-        {
-            queue.stream()?.follow(&side.stream)?;
-        }
-        if queue.current == MAIN_LANE {
-            queue.forked.fill(false);
-        }
-        Ok(())
+        self.queue.join()
     }
 
     fn replay(&mut self, replay: &mut Replay, body: Body) -> Result<()> {

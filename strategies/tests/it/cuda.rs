@@ -6,8 +6,8 @@ use dmlbench_strategies::Options;
 use crate::equivalence::{CNN, LAYOUTS};
 use crate::runs::{distance, options, run, run_on};
 
-/// Enough for every graph to be recorded and then replayed.
-const STEPS: &str = "--steps 9";
+/// Enough for every graph to be recorded and then replayed, with a loss for each step.
+const STEPS: &str = "--steps 9 --log-every 1";
 
 #[track_caller]
 fn assert_same_on_both(ranks: usize, options: &Options) {
@@ -60,13 +60,27 @@ fn inexact_schedules_and_migration_match_the_cpu() {
 }
 
 #[test]
+#[ignore = "needs a GPU"]
+fn relaxed_protocols_match_the_cpu() {
+    for flags in [
+        "--staleness 2",
+        "--protocol gossip",
+        "--protocol asap",
+        "--protocol server --servers 2",
+        "--protocol gradient-coding",
+    ] {
+        assert_same_on_both(4, &options(&format!("{STEPS} {flags}")));
+    }
+}
+
+#[test]
 #[ignore = "needs a GPU and cuDNN"]
 fn a_cnn_matches_the_cpu() {
     for (ranks, flags) in [
         (1, ""),
         (4, "--strategy hove --groups 2 --cuts 2 --microbatches 2"),
     ] {
-        let mut options = options(&format!("--batch 36 {flags}"));
+        let mut options = options(&format!("--batch 36 --log-every 1 {flags}"));
         options.model = CNN.parse().unwrap();
         assert_same_on_both(ranks, &options);
     }
