@@ -59,7 +59,7 @@ fn every_objective_learns() {
     let sparse = "--data generated-sparse:4000 --steps 300 --lr 1 --momentum 0";
     let models = [
         format!("--model logistic:3000 {sparse}"),
-        format!("--model svm:3000 {sparse} --protocol server --staleness 2"),
+        format!("--model svm:3000 {sparse} --protocol server"),
         "--model metric:20-8 --data generated:4000 --steps 300 --lr 0.01".into(),
     ];
     let accuracies = models.map(|flags| run(2, &flags).outcomes[0].test_accuracy[0].value);

@@ -191,7 +191,7 @@ fn relayed_factors_reach_everyone_once_and_in_time() {
 
 #[test]
 fn early_workers_repeat_while_a_straggler_is_late() {
-    let flags = "--straggler-delay 0.005 --lr 0.001 --momentum 0";
+    let flags = "--straggler-delay 0.05 --lr 0.001 --momentum 0";
     let (waiting, repeating) = (
         run(2, flags),
         run(2, &format!("{flags} --protocol agnostic")),

@@ -111,6 +111,11 @@ fn a_replica_takes_over_and_nothing_is_lost() {
         &format!("--replicate --failover-timeout 0.0005 --staleness 1 {JITTER}"),
     );
     assert_nothing_lost(&false_alarms, "false alarms");
+    // Training fails unless all workers end with the same bits, whichever copy answered them.
+    run(
+        4,
+        &format!("--protocol async --replicate --failover-timeout 0 --steps 20 {JITTER}"),
+    );
     let flags = "--protocol server --replicate --steps 8";
     let failed = run(
         3,

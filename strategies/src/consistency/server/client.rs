@@ -5,7 +5,7 @@
 
 use std::time::Instant;
 
-use dmlbench_collectives::Communicator;
+use dmlbench_collectives::{Algorithm, Collective, Communicator};
 use itertools::{Either, Itertools};
 
 use super::line::Lines;
@@ -233,6 +233,13 @@ impl Driver for Client {
         self.collect(view, worker)?;
         self.workers.barrier()?;
         self.pull_all(steps, view, worker)?;
+        if self.service.options.replicate {
+            // After a failover the two copies of a shard may have added in different orders.
+            let from_first = Collective::broadcast(Algorithm::TREE, 0);
+            self.workers
+                .uncounted()
+                .run(&from_first, (&mut *view).into())?;
+        }
         // Nobody may push the next step's gradient before all have read this step's weights.
         self.workers.barrier()?;
         worker.spent(Activity::Sync)?;
