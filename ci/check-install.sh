@@ -27,7 +27,7 @@ use() (
     "$1" compare quick.h5 quick.h5 >/dev/null || [ "$?" -eq 3 ]
     printf '# OSU MPI Allreduce Latency Test v7.0\n# Size Avg Latency(us)\n8 1.5\n' >osu.log
     "$1" import osu.log --ranks 2 --out osu.h5
-    "$1" reproduce --list >claims.txt
+    "$1" reproduce firecaffe
 )
 
 [ "$#" -gt 0 ] || set -- git tarball minimal package
@@ -44,7 +44,8 @@ for way in "$@"; do
         use "$work/$(basename "$tarball" .tar.gz)/bin/dmlbench"
         ;;
     minimal)
-        in_checkout cargo install --locked --path benchmarks --no-default-features --root "$work/minimal"
+        in_checkout cargo install --locked --git "file://$work/checkout" --root "$work/minimal" \
+            --no-default-features dmlbench
         if ldd "$work/minimal/bin/dmlbench" | grep libmpi; then exit 1; fi
         use "$work/minimal/bin/dmlbench"
         ;;
