@@ -5,7 +5,7 @@
 #   ci/network.sh target/release/dmlbench collective allreduce --ranks 4 --bytes 16M --algo ring,mpi
 #
 # Each node has one link to a bridge, limited to RATE in each direction (default: 4 nodes, 1gbit).
-# DMLBENCH_LAUNCHER puts one rank on each node. It needs root, iproute2 and Open MPI. Everything
+# DMLBENCH_LAUNCHER deals ranks to the nodes in turn. It needs root, iproute2 and Open MPI. Everything
 # lives in namespaces of its own, so the machine's network is untouched and nothing is left behind.
 set -euo pipefail
 
@@ -76,5 +76,5 @@ export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
 if [ "$nodes" -gt "$(nproc)" ]; then
     export OMPI_MCA_mpi_yield_when_idle=1
 fi
-export DMLBENCH_LAUNCHER="mpirun --host $hosts --bind-to none"
+export DMLBENCH_LAUNCHER="mpirun --host $hosts --map-by node --oversubscribe --bind-to none"
 "$@"

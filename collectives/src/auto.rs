@@ -118,6 +118,7 @@ impl Tuning {
     ) -> Collective {
         let mut chosen = Collective {
             place,
+            is_local: place == Place::Host && fabric.nodes == 1,
             ..*collective
         };
         if chosen.algorithm == Algorithm::AUTO

@@ -24,6 +24,8 @@ pub struct Collective {
     pub(crate) graph: Graph,
     pub(crate) segment: Option<usize>,
     pub(crate) message_limit: usize,
+    /// Whether messages are copies between the host memory of one node. Known once resolved.
+    pub(crate) is_local: bool,
     /// Where its buffer is, once it has been resolved.
     pub(crate) place: Place,
 }
@@ -42,6 +44,7 @@ impl Collective {
             graph: Graph::Chain,
             segment: None,
             message_limit: MESSAGE_LIMIT,
+            is_local: false,
             place: Place::Host,
         }
     }
@@ -220,7 +223,7 @@ impl Collective {
             ))
         })?;
         let mut schedule = Schedule::new(plan, shape);
-        schedule.fit(len, &[], dtype, chosen.largest_message());
+        schedule.fit(len, &[], dtype, &chosen);
         Ok(schedule)
     }
 

@@ -39,6 +39,35 @@ fn a_sweep_stores_times_and_the_bytes_of_the_closed_form() {
 }
 
 #[test]
+fn a_sweep_ends_with_its_mean_speedup() {
+    let sandbox = Sandbox::new();
+    let text = collective(
+        &sandbox,
+        "--bytes 8,64 --algo ring --baseline algo=tree --out r.h5",
+    );
+    let summary = Summary::of(&sandbox.results("r.h5"));
+    let speedups = summary.rows().filter(|row| row.metric == "speedup");
+    let mean = speedups
+        .map(|row| row.estimate.value)
+        .product::<f64>()
+        .sqrt();
+    let line = text
+        .lines()
+        .find(|line| line.starts_with("algo=ring"))
+        .unwrap();
+    let shown: f64 = line
+        .split_whitespace()
+        .find_map(|word| word.strip_suffix('×'))
+        .unwrap()
+        .parse()
+        .unwrap();
+    assert!(
+        (shown / mean - 1.0).abs() < 0.01 && line.contains("algo=tree"),
+        "{text}"
+    );
+}
+
+#[test]
 fn every_operation_type_and_operator_passes_verification() {
     let sandbox = Sandbox::new();
     let operations =

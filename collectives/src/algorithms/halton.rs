@@ -73,6 +73,10 @@ fn routed(shape: Shape, graph: Graph) -> Box<dyn Plan> {
 }
 
 impl Plan for Routed {
+    fn keeps_all_busy(&self) -> bool {
+        true
+    }
+
     fn chunks(&self) -> usize {
         self.shape.ranks
     }

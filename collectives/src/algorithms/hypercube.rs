@@ -27,6 +27,10 @@ pub(super) const DOUBLING: Algorithm =
 struct HalvingDoubling(usize);
 
 impl Plan for HalvingDoubling {
+    fn keeps_all_busy(&self) -> bool {
+        true
+    }
+
     fn chunks(&self) -> usize {
         1 << self.0
     }

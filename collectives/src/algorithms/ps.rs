@@ -17,6 +17,10 @@ pub(super) fn sharded(shape: Shape) -> Box<dyn Plan> {
 struct Sharded(Shape, Phases);
 
 impl Plan for Sharded {
+    fn keeps_all_busy(&self) -> bool {
+        self.0.servers == 0
+    }
+
     fn chunks(&self) -> usize {
         if self.0.servers == 0 {
             self.0.ranks

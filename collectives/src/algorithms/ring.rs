@@ -20,6 +20,10 @@ pub(super) const RING: Algorithm = Algorithm(&Definition::plan(
 struct Ring(Shape, Phases);
 
 impl Plan for Ring {
+    fn keeps_all_busy(&self) -> bool {
+        true
+    }
+
     fn chunks(&self) -> usize {
         self.0.ranks
     }

@@ -36,6 +36,11 @@ pub trait Plan: Send + Sync {
     fn widest(&self) -> usize {
         1
     }
+
+    /// Whether every rank has work in every round, so that one lane leaves none idle.
+    fn keeps_all_busy(&self) -> bool {
+        false
+    }
 }
 
 /// Everything that a plan may depend on.

@@ -3,6 +3,7 @@
 use dmlbench_kernels::DType;
 
 use super::{Action, Layout, Plan, Shape, Step, Steps};
+use crate::Collective;
 
 /// The most lanes that a rank has in flight.
 pub(crate) const MAX_WINDOW: usize = 64;
@@ -26,6 +27,9 @@ impl Schedule {
     /// The most bytes that the lanes in flight have in one message each.
     const WINDOW_BYTES: usize = 1 << 20;
 
+    /// The largest buffer that is taken to be in the last-level cache.
+    const CACHED_BYTES: usize = 8 << 20;
+
     /// A schedule that [`Schedule::fit`] has yet to give a length.
     pub(crate) fn new(plan: Box<dyn Plan>, shape: Shape) -> Self {
         Self {
@@ -37,9 +41,16 @@ impl Schedule {
         }
     }
 
-    /// Lays the plan over `len` elements, in messages of at most `segment` bytes. `counts` are
-    /// the lengths of the blocks, or empty if they are equal.
-    pub(crate) fn fit(&mut self, len: usize, counts: &[usize], dtype: DType, segment: usize) {
+    /// Lays the plan over `len` elements, in the segments of a resolved `collective`.
+    /// `counts` are the lengths of the blocks, or empty if they are equal.
+    pub(crate) fn fit(
+        &mut self,
+        len: usize,
+        counts: &[usize],
+        dtype: DType,
+        collective: &Collective,
+    ) {
+        let segment = collective.largest_message();
         self.element = dtype.size();
         let elements = (segment / self.element).max(1);
         let ranks = self.shape.ranks;
@@ -56,7 +67,12 @@ impl Schedule {
         // would leave links idle.
         let depth = 2 * ranks.ilog2() as usize + 2;
         let window = (Self::WINDOW_BYTES / segment).max(depth).min(MAX_WINDOW);
-        self.window = window.min(self.layout.lanes());
+        // Inside a node the ranks do the copying themselves, and there is no wire to keep busy.
+        // Further lanes would only push each other out of the cache.
+        let alone = collective.is_local
+            && self.plan.keeps_all_busy()
+            && len * self.element <= Self::CACHED_BYTES;
+        self.window = self.layout.lanes().min(if alone { 1 } else { window });
     }
 
     /// The plan that every lane runs.

@@ -165,7 +165,17 @@ impl Executor {
         let scratch = self.program.scratch * self.schedule.layout().longest_chunk();
         let mut free = slot * self.call.slot_len + scratch;
         messages.resize(tasks.len(), None);
-        // Receives go first, so that a peer's message finds its place waiting.
+        // Sends go first: the receives are then posted while those are already under way.
+        for (Task { step, .. }, message) in tasks.iter().zip(&mut messages) {
+            let Action::Send(to) = step.action else {
+                continue;
+            };
+            let data = self.locate(slot, step.chunks.clone());
+            if data.len() > 0 {
+                context.traffic.count(data);
+                *message = Some((transport.send(to, tag, data)?, data));
+            }
+        }
         for (Task { step, staged }, message) in tasks.iter().zip(&mut messages) {
             let Action::Receive(from, _) = step.action else {
                 continue;
@@ -177,16 +187,6 @@ impl Executor {
             }
             if into.len() > 0 {
                 *message = Some((transport.receive(Some(from), tag, into)?, into));
-            }
-        }
-        for (Task { step, .. }, message) in tasks.iter().zip(&mut messages) {
-            let Action::Send(to) = step.action else {
-                continue;
-            };
-            let data = self.locate(slot, step.chunks.clone());
-            if data.len() > 0 {
-                context.traffic.count(data);
-                *message = Some((transport.send(to, tag, data)?, data));
             }
         }
         self.slots[slot].messages = messages;
@@ -287,12 +287,8 @@ impl Runner for Executor {
             counts,
             ..
         } = job;
-        self.schedule.fit(
-            data.len(),
-            counts,
-            data.dtype(),
-            collective.largest_message(),
-        );
+        self.schedule
+            .fit(data.len(), counts, data.dtype(), collective);
         let window = self.schedule.window();
         let chunks = self.program.scratch + self.program.staging;
         let slot_len = chunks * self.schedule.layout().longest_chunk();

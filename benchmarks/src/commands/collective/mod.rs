@@ -2,6 +2,7 @@
 
 mod nccl;
 mod osu;
+mod overall;
 mod series;
 pub(super) mod sizes;
 
@@ -100,14 +101,19 @@ impl Command for Collective {
             Some(Combine::Max),
         ];
         let over_ranks = over_ranks[usize::from(self.average)];
+        let summary = Summary::of(&results);
         let table = match self.format {
-            Format::Table => return results::show(&results),
+            Format::Table => {
+                results::print_tables(&summary.tables())?;
+                output::print(overall::speedups(&summary))?;
+                return Ok(results::conclude(&summary));
+            }
             Format::Nccl => nccl::table,
             Format::Osu => osu::tables,
         };
         for series in Series::all(&results, over_ranks)? {
             output::print(table(&series))?;
         }
-        Ok(results::conclude(&Summary::of(&results)))
+        Ok(results::conclude(&summary))
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use dmlbench_collectives::{Algorithm, Collective, Communicator, Operation};
 use dmlbench_kernels::{Arena, Buffer, DType, Lease, Place, Precision, copy};
 use dmlbench_reports::{Combine, Metric, Record, names};
@@ -105,6 +105,17 @@ struct Buffers {
 impl Buffers {
     fn new(options: &Options, comm: &Communicator, place: Place) -> Result<Self> {
         let (dtype, len) = (options.dtype(), options.len(comm.ranks()));
+        // Zeroed memory is granted before it is there, so the kernel would kill a rank later on.
+        let copies =
+            1 + usize::from(options.placement == Placement::OutOfPlace && place == Place::Host);
+        let needed = len * dtype.size() * copies * comm.node_of(comm.rank()).len();
+        let present = nix::sys::sysinfo::sysinfo()?.ram_total() as usize;
+        ensure!(
+            needed <= present,
+            "this node's ranks need {} MiB, and it has {}",
+            needed >> 20,
+            present >> 20
+        );
         let arena = match options.memory {
             Memory::Window => comm.shared_arena(dtype, len)?,
             Memory::Ordinary => Arena::zeroed(place, dtype, len)?,

@@ -95,6 +95,14 @@ impl Workload for Collective {
                 "--link cannot throttle the MPI library's own calls"
             );
         }
+        ensure!(
+            algo != Algorithm::NCCL || world.device == DeviceKind::Cuda,
+            "`nccl` needs --device cuda"
+        );
+        ensure!(
+            algo != Algorithm::NCCL || world.link.is_none(),
+            "--link cannot throttle NCCL"
+        );
         if options.memory == Memory::Window
             || [Algorithm::SHM, Algorithm::HIERARCHICAL].contains(&algo)
         {
