@@ -8,7 +8,7 @@ pub(super) mod sizes;
 
 use anyhow::{Result, ensure};
 use dmlbench_collectives::Operation;
-use dmlbench_reports::{Combine, Summary, names};
+use dmlbench_reports::{Case, Combine, Summary, names};
 
 use self::series::Series;
 use self::sizes::Sizes;
@@ -91,6 +91,16 @@ impl Command for Collective {
             self.case.sweep("placement", ["out-of-place", "in-place"]);
         }
         self.case.prefer_baseline("algo", "mpi");
+        // Among several of the library's algorithms, all speedups are against the first.
+        let first = self
+            .case
+            .given("mpi-algorithm")
+            .map(|names| names[0].clone());
+        if let (Some(baseline), Some(first)) = (&mut self.case.experiment.baseline, first)
+            && *baseline == Case::new().with("algo", "mpi")
+        {
+            baseline.set("mpi-algorithm", first);
+        }
         let Some(results) = self.run.execute(self.case.into_suite(), harness)? else {
             return Ok(Exit::Success);
         };
