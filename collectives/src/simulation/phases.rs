@@ -88,7 +88,7 @@ impl Phases<'_> {
             ))
         })?;
         let mut schedule = Schedule::new(plan, shape);
-        schedule.fit(len, counts, self.dtype, &chosen);
+        schedule.fit(len, counts, self.dtype, chosen);
         let pattern = Pattern {
             schedule,
             members: members.to_vec(),

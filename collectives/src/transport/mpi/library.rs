@@ -17,6 +17,9 @@ use crate::runtime::{Context, Job, Progress, Runner};
 use crate::transport::Tag;
 use crate::{Collective, Error, Operation, Result};
 
+/// Handles are integers in MPICH and its descendants, and pointers in Open MPI and its own.
+const IS_MPICH: bool = size_of::<ffi::MPI_Comm>() == size_of::<c_int>();
+
 /// Calls `$blocking`, or else `$nonblocking` with the same arguments and keeps its request.
 macro_rules! either {
     ($self:ident, $blocking:ident | $nonblocking:ident($($argument:expr),*)) => {
@@ -46,10 +49,8 @@ pub(super) struct Library {
 
 impl Library {
     pub(super) fn new(comm: Handle<ffi::MPI_Comm>, rank: usize, ranks: usize) -> Self {
-        // MPI_IN_PLACE is a macro that the bindings lack: -1 where handles are integers, as in
-        // MPICH and its descendants, and 1 in Open MPI and its own.
-        let is_mpich = size_of::<ffi::MPI_Comm>() == size_of::<c_int>();
-        let in_place = std::ptr::without_provenance_mut(if is_mpich { usize::MAX } else { 1 });
+        // MPI_IN_PLACE is a macro that the bindings lack: -1 in MPICH and 1 in Open MPI.
+        let in_place = std::ptr::without_provenance_mut(if IS_MPICH { usize::MAX } else { 1 });
         let (half_ops, requests, counts, offsets) = Default::default();
         let (in_place, result) = (Handle(in_place), (Region::EMPTY, Region::EMPTY, 1));
         Self {
@@ -96,7 +97,13 @@ impl Library {
     }
 
     /// An operation that treats every element alike, on a part short enough for a 32-bit count.
-    fn elementwise(&mut self, collective: &Collective, part: Region) -> Result<()> {
+    /// The root of a reduce reads `input` in place of `part`, if there is one.
+    fn elementwise(
+        &mut self,
+        collective: &Collective,
+        part: Region,
+        input: Option<Region>,
+    ) -> Result<()> {
         let (buffer, count, kind) = (address(part)?, part.len() as c_int, datatype(part.dtype()));
         let (comm, in_place, root) = (self.comm.0, self.in_place.0, collective.root as c_int);
         let op = self.operator(part.dtype(), collective.op)?;
@@ -114,7 +121,7 @@ impl Library {
             Operation::Reduce => {
                 let is_root = self.rank == collective.root;
                 let (from, into) = if is_root {
-                    (in_place, buffer)
+                    (input.map_or(Ok(in_place), address)?, buffer)
                 } else {
                     (buffer, std::ptr::null_mut())
                 };
@@ -255,8 +262,21 @@ impl Runner for Library {
             _ => collective.message_limit,
         };
         let step = (limit / data.dtype().size()).max(1);
+        // MPICH 4.0 crashes in a reduce that is in place on any root but 0.
+        let is_root = collective.operation == Operation::Reduce && self.rank == collective.root;
+        let mut input = None;
+        if IS_MPICH && is_root && self.rank > 0 {
+            input
+                .insert(context.port.staging(*data, data.len())?)
+                .copy_from(*data)?;
+        }
         for start in (0..data.len()).step_by(step) {
-            self.elementwise(collective, data.slice(start..data.len().min(start + step)))?;
+            let range = start..data.len().min(start + step);
+            self.elementwise(
+                collective,
+                data.slice(range.clone()),
+                input.map(|input| input.slice(range)),
+            )?;
         }
         Ok(())
     }

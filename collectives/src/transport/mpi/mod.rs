@@ -91,12 +91,15 @@ struct Processes;
 impl Processes {
     /// Ranks often fail alike. The others wait this long, so that only rank 0 says why.
     const DEFERENCE: Duration = Duration::from_secs(2);
+    /// MPICH's launcher drops the output that it has not passed on when a rank aborts.
+    const FORWARDING: Duration = Duration::from_millis(300);
 
     fn end(rank: usize, reason: &str) -> ! {
         if rank > 0 {
             std::thread::sleep(Self::DEFERENCE);
         }
         eprintln!("error: rank {rank}: {reason}");
+        std::thread::sleep(Self::FORWARDING);
         abort_mpi(1);
         std::process::exit(1)
     }
