@@ -163,7 +163,8 @@ fn decode(dtype: DType, bytes: &[u8]) -> f64 {
 
 #[test]
 fn a_missing_rank_a_stale_result_and_a_nan_are_all_wrong() {
-    let options: Options = crate::options(&dmlbench_reports::Case::new()).unwrap();
+    let case = dmlbench_reports::Case::new().with("bytes", 4 * 3000);
+    let options: Options = crate::options(&case).unwrap();
     let shape = options.call().shape(2);
     let patterns = [0, 1].map(|rank| Pattern::new(&options, &shape, rank));
     let inputs = patterns.each_ref().map(|pattern| {
