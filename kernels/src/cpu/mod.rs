@@ -24,10 +24,11 @@ mod workers;
 
 use pulp::Arch;
 
+use crate::memory::prefer_huge_pages;
 use crate::{
-    BackwardInput, BackwardWeights, Body, CrossEntropy, Device, DeviceInfo, DeviceOptions, Element,
-    Error, Forward, Gather, Gemm, Layer, Place, Precision, Reduction, Replay, Result, Span,
-    SpanMut, Update, check,
+    BackwardInput, BackwardWeights, Body, Buffer, CrossEntropy, DType, Device, DeviceInfo,
+    DeviceOptions, Element, Error, Forward, Gather, Gemm, Layer, Place, Precision, Reduction,
+    Replay, Result, Span, SpanMut, Update, check,
 };
 use activation::Epilogue;
 pub(crate) use convert::copy;
@@ -128,6 +129,12 @@ fn operand(span: Span<'_>, rows: usize, cols: usize, transposed: bool) -> Result
 impl Device for Cpu {
     fn info(&self) -> &DeviceInfo {
         &self.info
+    }
+
+    fn alloc(&self, dtype: DType, len: usize) -> Result<Buffer> {
+        let mut buffer = Buffer::zeroed(Place::Host, dtype, len)?;
+        prefer_huge_pages(buffer.span_mut().into_bytes()?);
+        Ok(buffer)
     }
 
     fn copy(&mut self, source: Span, target: SpanMut) -> Result<()> {

@@ -6,7 +6,7 @@ use std::alloc::{Layout, alloc_zeroed, dealloc};
 use std::fmt;
 
 use super::span::{Region, region_accessors};
-use super::{DType, Place, Span, SpanMut};
+use super::{DType, HUGE_PAGE, Place, Span, SpanMut};
 use crate::{Error, Result};
 
 /// Every allocation starts at a multiple of this many bytes. Start each tensor
@@ -114,7 +114,12 @@ impl HostAllocation {
     fn zeroed(bytes: usize) -> Option<(*mut u8, Box<dyn Send + Sync>)> {
         // Aligned by hand: with a small alignment this is `calloc`, whose pages
         // cost nothing until the thread that uses them touches them.
-        let layout = Layout::array::<u8>(bytes.checked_add(ALIGNMENT)?).ok()?;
+        let alignment = if bytes < HUGE_PAGE {
+            ALIGNMENT
+        } else {
+            HUGE_PAGE
+        };
+        let layout = Layout::array::<u8>(bytes.checked_add(alignment)?).ok()?;
         // SAFETY: the layout's size is not zero.
         let address = unsafe { alloc_zeroed(layout) };
         if address.is_null() {
@@ -126,7 +131,7 @@ impl HostAllocation {
             dtype: DType::U8,
             place: Place::Host,
         };
-        let aligned = address.map_addr(|address| address.next_multiple_of(ALIGNMENT));
+        let aligned = address.map_addr(|address| address.next_multiple_of(alignment));
         Some((aligned, Box::new(Self { region, layout })))
     }
 }

@@ -16,12 +16,13 @@ use pulp::{Arch, Simd, WithSimd};
 use super::activation::Epilogue;
 use super::simd::CACHE_LINE_FLOATS;
 use super::workers::Workers;
+use crate::memory::{HUGE_PAGE, prefer_huge_pages};
 use matrix::Rectangle;
 pub(crate) use matrix::{Operand, blocks};
 use tile::{Strip, TILE_ROWS, tile_vectors};
 
 /// The most terms summed in registers. Six rows of this length stay in L1.
-const BLOCK_DEPTH: usize = 1024;
+const BLOCK_DEPTH: usize = 512;
 /// The packed block of the right operand: half of a small L2 cache.
 const BLOCK_FLOATS: usize = 64 * 1024;
 /// Rows of a transposed left operand that are copied at a time.
@@ -71,20 +72,12 @@ impl<'a> Product<'a> {
 pub(crate) struct Multiplier {
     pub(crate) arch: Arch,
     pub(crate) workers: Workers,
-    buffers: Vec<PackingBuffers>,
-}
-
-#[derive(Default)]
-struct PackingBuffers {
-    left: Vec<f32>,
-    right: Vec<f32>,
+    buffers: Vec<Vec<f32>>,
 }
 
 impl Multiplier {
     pub(crate) fn new(arch: Arch, workers: Workers) -> Self {
-        let buffers = (0..workers.threads())
-            .map(|_| PackingBuffers::default())
-            .collect();
+        let buffers = vec![Vec::new(); workers.threads()];
         Self {
             arch,
             workers,
@@ -103,11 +96,11 @@ impl Multiplier {
         let arch = self.arch;
         let parts = out.split(height, width).zip(&mut self.buffers);
         self.workers
-            .run_polling(parts, poll, &|(out, buffers), poll| {
+            .run_polling(parts, poll, &|(out, buffer), poll| {
                 arch.dispatch(Share {
                     product,
                     out,
-                    buffers,
+                    buffer,
                     poll,
                 });
             });
@@ -135,7 +128,7 @@ fn thread_shares(rows: usize, cols: usize, threads: usize) -> (usize, usize) {
 struct Share<'a> {
     product: Product<'a>,
     out: Rectangle<'a>,
-    buffers: &'a mut PackingBuffers,
+    buffer: &'a mut Vec<f32>,
     poll: &'a mut dyn FnMut(),
 }
 
@@ -147,7 +140,7 @@ impl WithSimd for Share<'_> {
         let Self {
             product,
             mut out,
-            buffers,
+            buffer,
             poll,
         } = self;
         let total_depth = product.left.cols;
@@ -164,8 +157,9 @@ impl WithSimd for Share<'_> {
             ),
             false => (out.rows().len(), 0),
         };
-        let packed_left = aligned(&mut buffers.left, left_floats);
-        let packed_right = aligned(&mut buffers.right, block_depth * block_cols);
+        let right_floats = block_depth * block_cols;
+        let (packed_right, packed_left) =
+            on_huge_pages(buffer, right_floats + left_floats).split_at_mut(right_floats);
         let widths = (tile_vectors::<S>() * S::F32_LANES, S::F32_LANES);
 
         let mut since_poll = 0;
@@ -278,13 +272,14 @@ fn even_size(length: usize, limit: usize, unit: usize) -> usize {
         .next_multiple_of(unit)
 }
 
-/// `length` floats of `buffer` that start on a cache line. Grows the buffer on first use.
-fn aligned(buffer: &mut Vec<f32>, length: usize) -> &mut [f32] {
-    if buffer.len() < length + CACHE_LINE_FLOATS {
-        buffer.resize(length + CACHE_LINE_FLOATS, 0.0);
+/// `length` floats of `buffer` that start on a huge page. Grows the buffer on first use.
+fn on_huge_pages(buffer: &mut Vec<f32>, length: usize) -> &mut [f32] {
+    const PAGE_FLOATS: usize = HUGE_PAGE / size_of::<f32>();
+    let room = length.next_multiple_of(PAGE_FLOATS) + PAGE_FLOATS;
+    if buffer.len() < room {
+        *buffer = vec![0.0; room];
+        prefer_huge_pages(buffer);
     }
-    let skip = buffer
-        .as_ptr()
-        .align_offset(CACHE_LINE_FLOATS * size_of::<f32>());
+    let skip = buffer.as_ptr().align_offset(HUGE_PAGE);
     &mut buffer[skip..][..length]
 }

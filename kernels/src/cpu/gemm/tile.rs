@@ -5,12 +5,14 @@ use std::ops::Range;
 use pulp::Simd;
 
 use super::matrix::Rectangle;
-use crate::cpu::simd::{CACHE_LINE_FLOATS, prefetch};
+use crate::cpu::simd::{CACHE_LINE_FLOATS, prefetch, prefetch_run};
 use crate::cpu::vector::{load, store};
 
 /// Rows of a full tile.
 pub(super) const TILE_ROWS: usize = 6;
 const UNROLL: usize = 4;
+/// Once the start of a row is in the cache, the hardware fetches the rest in time.
+const HEAD_FLOATS: usize = 4 * CACHE_LINE_FLOATS;
 
 /// Vectors in a row of a full tile: 12 of 16 registers accumulate, or 24 of 32.
 #[inline(always)]
@@ -40,6 +42,10 @@ impl Strip<'_> {
         row: usize,
     ) {
         let panel = tile_vectors::<S>() * S::F32_LANES;
+        for next in ROWS..2 * ROWS {
+            let head = self.left.as_ptr().wrapping_add(next * self.left_stride);
+            prefetch_run(head, HEAD_FLOATS);
+        }
         let mut col = self.cols.start;
         while col < self.cols.end {
             let cols = col..self.cols.end.min(col + panel);
