@@ -5,6 +5,7 @@
 #   ci/network.sh ci/validate-simulator.sh network FOLDER
 #
 # The cases are in benchmarks/validation/. None of them takes part in calibration. It needs jq.
+# LAUNCHES is how often each is measured (default: 5).
 set -euo pipefail
 
 if [ $# -ne 2 ] || ! [[ $1 =~ ^(cores|network)$ ]]; then
@@ -13,14 +14,15 @@ if [ $# -ne 2 ] || ! [[ $1 =~ ^(cores|network)$ ]]; then
 fi
 root=$(realpath "$(dirname "$0")/..")
 dmlbench=${DMLBENCH:-$root/target/release/dmlbench}
+launches=${LAUNCHES:-5}
 nodes=1
 [ "$1" = cores ] || nodes=2
 mkdir -p "$2"
 cp "$root/benchmarks/validation/$1.toml" "$2/cases.toml"
 cd "$2"
 
-"$dmlbench" calibrate --ranks 2 --launches 2 --to cluster.toml --force --quiet
-"$dmlbench" run cases.toml --out cases.h5 --launches 3 --force --quiet
+"$dmlbench" calibrate --ranks 2 --to cluster.toml --force --quiet
+"$dmlbench" run cases.toml --out cases.h5 --launches "$launches" --force --quiet
 # The speedup over the simulated case is the predicted time over the measured one.
 "$dmlbench" export cases.h5 --format json |
     jq -r '[.[] | select(.metric == "speedup") | 100 * (.estimate - 1 | fabs)] | sort
@@ -28,7 +30,7 @@ cd "$2"
 
 "$dmlbench" plan --model mlp:784-1024-1024-10 --batch 256 --cluster cluster.toml --nodes $nodes \
     --suite plan.toml --measure 10 --force
-"$dmlbench" run plan.toml --out plan.h5 --launches 3 --force --quiet
+"$dmlbench" run plan.toml --out plan.h5 --launches "$launches" --force --quiet
 "$dmlbench" export plan.h5 --format json |
     jq -r '[.[] | select(.metric == "time") | .estimate]
         | "the pick takes \(first / min * 1000 | round / 1000) times the best of \(length) measured"'

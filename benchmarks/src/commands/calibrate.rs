@@ -12,7 +12,7 @@ use crate::suite::{Flags, Plan};
 use crate::workloads::calibration::{self, Calibration};
 use crate::{Harness, Workload, output, results};
 
-const LAUNCHES: u32 = 3;
+const LAUNCHES: u32 = 5;
 
 #[derive(clap::Args)]
 pub(super) struct Calibrate {

@@ -39,11 +39,8 @@ pub(super) enum Op {
         bucket: usize,
         call: Call,
     },
-    /// Wait until at most `slack` of the bucket's calls are unfinished.
-    AwaitBucket {
-        bucket: usize,
-        slack: usize,
-    },
+    /// Wait for all of the bucket's calls.
+    AwaitBucket(usize),
 }
 
 /// What one rank does once, and then at every step.
@@ -121,13 +118,7 @@ impl<'a, 'b> Writer<'a, 'b> {
                     );
                 }
                 Action::Synchronise(bucket) => self.synchronise(*bucket)?,
-                Action::Await(bucket) => self.push(
-                    Op::AwaitBucket {
-                        bucket: *bucket,
-                        slack: 0,
-                    },
-                    None,
-                ),
+                Action::Await(bucket) => self.push(Op::AwaitBucket(*bucket), None),
                 Action::Update(bucket) => self.update(*bucket)?,
             }
         }
@@ -253,10 +244,7 @@ impl<'a, 'b> Writer<'a, 'b> {
                     bucket: index,
                     call,
                 },
-                Op::AwaitBucket {
-                    bucket: index,
-                    slack: 0,
-                },
+                Op::AwaitBucket(index),
             ];
             self.lines.extend(ops.map(|op| Line {
                 op,

@@ -48,6 +48,8 @@ pub struct Candidate {
     /// Whether every message was followed. If not, collectives were estimated from link loads.
     pub in_full: bool,
     messages: u64,
+    /// The most that a rank spends on communication that no kernel hides.
+    exposed: f64,
 }
 
 /// The best candidate of each grid on up to `nodes` nodes that fits in memory, fastest first.
@@ -71,9 +73,12 @@ pub fn search(base: &Options, cluster: &Cluster, nodes: usize) -> Result<Vec<Can
             let Some(shaped) = search.pipeline(&grid, ranks) else {
                 continue;
             };
-            for sfb in [Sfb::Off, Sfb::Auto] {
-                let best = search.best(synchronisations(&shaped, sfb), ranks);
-                found.extend(best.filter(|best| sfb == Sfb::Off || best.uses_factors()));
+            if shaped.synchronises() {
+                for sfb in [Sfb::Off, Sfb::Auto] {
+                    found.extend(search.best(synchronisations(&shaped, sfb), ranks));
+                }
+            } else {
+                found.push(shaped);
             }
         }
     }
@@ -100,10 +105,7 @@ pub fn search(base: &Options, cluster: &Cluster, nodes: usize) -> Result<Vec<Can
 impl Candidate {
     /// Whether any layer broadcasts sufficient factors.
     pub fn uses_factors(&self) -> bool {
-        self.plan
-            .buckets
-            .iter()
-            .any(|bucket| bucket.method == Method::Factors)
+        uses_factors(&self.plan)
     }
 
     /// Whether any layer is held by several ranks, so that the collective matters.
@@ -113,6 +115,11 @@ impl Candidate {
             .iter()
             .any(|bucket| bucket.method != Method::Local)
     }
+}
+
+fn uses_factors(plan: &Plan) -> bool {
+    let mut buckets = plan.buckets.iter();
+    buckets.any(|bucket| bucket.method == Method::Factors)
 }
 
 /// Every division of `ranks` into groups and stages.
@@ -138,6 +145,11 @@ fn grids(base: &Options, ranks: usize) -> Vec<Options> {
 }
 
 fn synchronisations(shaped: &Candidate, sfb: Sfb) -> Vec<Options> {
+    let mut choice = shaped.options.clone();
+    choice.sfb = Some(sfb);
+    if sfb == Sfb::Auto && !uses_factors(&Plan::new(&choice, shaped.plan.layout.clone())) {
+        return Vec::new();
+    }
     let replicas = shaped
         .plan
         .buckets
@@ -145,13 +157,14 @@ fn synchronisations(shaped: &Candidate, sfb: Sfb) -> Vec<Options> {
         .map(|bucket| bucket.members.len())
         .max();
     let mut names = vec!["auto"];
-    if shaped.synchronises() {
+    // No other collective could win by the margin where `auto` costs less than that.
+    if shaped.exposed > (1.0 - MARGIN) * shaped.seconds {
         names.extend(["ring", "halving-doubling", "double-tree", "hierarchical"]);
         names.extend((replicas <= Some(MOST_SERVERS)).then_some("ps"));
     }
     let option = |algo| {
-        let mut options = shaped.options.clone();
-        (options.algo, options.sfb) = (algo, Some(sfb));
+        let mut options = choice.clone();
+        options.algo = algo;
         options
     };
     Algorithm::all()
@@ -273,6 +286,7 @@ impl Search<'_> {
             .map(|steps| steps[STEPS / 2])
             .collect_vec();
         let critical = steady.iter().min_by(|a, b| a.waiting.total_cmp(&b.waiting));
+        let most = |part: fn(&StepSeconds) -> f64| steady.iter().map(part).fold(0.0, f64::max);
 
         let stages = &plan.layout.groups[0].stages;
         if stages.len() > 1 {
@@ -286,10 +300,11 @@ impl Search<'_> {
                 .then_some(PerStage(replicas));
         }
         Ok(Candidate {
-            seconds: steady.iter().map(|step| step.total).fold(0.0, f64::max),
+            seconds: most(|step| step.total),
             critical: critical.copied().unwrap_or_default(),
             memory: plan.most_memory(&options),
             messages: simulation.estimated_messages(),
+            exposed: most(|step| step.communication),
             options,
             ranks,
             plan,

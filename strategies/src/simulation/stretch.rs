@@ -51,8 +51,6 @@ struct Worker<'a> {
 #[derive(Clone, Copy)]
 struct Block {
     token: u64,
-    /// It ends when no more than this is pending.
-    slack: i64,
     activity: Activity,
     microbatch: Option<usize>,
     since: f64,
@@ -134,7 +132,7 @@ impl Worker<'_> {
         let pending = self.add_pending(token, -1);
         let Some(block) = self
             .blocked
-            .take_if(|block| block.token == token && pending <= block.slack)
+            .take_if(|block| block.token == token && pending <= 0)
         else {
             return false;
         };
@@ -223,15 +221,13 @@ impl Worker<'_> {
                     },
                 );
             }
-            Op::AwaitCargo(cargo) => self.wait(cargo_token(cargo, serial), 0, Activity::Wait, now),
+            Op::AwaitCargo(cargo) => self.wait(cargo_token(cargo, serial), Activity::Wait, now),
             Op::Start { bucket, call } => {
                 let token = bucket_token(bucket);
                 self.add_pending(token, 1);
                 simulation.start(call, Notice { rank, token });
             }
-            Op::AwaitBucket { bucket, slack } => {
-                self.wait(bucket_token(bucket), slack as i64, Activity::Sync, now)
-            }
+            Op::AwaitBucket(bucket) => self.wait(bucket_token(bucket), Activity::Sync, now),
         }
     }
 
@@ -245,16 +241,9 @@ impl Worker<'_> {
         pending
     }
 
-    fn wait(&mut self, token: u64, slack: i64, activity: Activity, now: f64) {
-        if self
-            .pending
-            .get(&token)
-            .is_some_and(|&pending| pending > slack)
-        {
-            self.blocked = Some(Block {
-                slack,
-                ..Block::new(token, activity, now)
-            });
+    fn wait(&mut self, token: u64, activity: Activity, now: f64) {
+        if self.pending.get(&token).is_some_and(|&pending| pending > 0) {
+            self.blocked = Some(Block::new(token, activity, now));
         }
     }
 
@@ -283,7 +272,6 @@ impl Block {
     fn new(token: u64, activity: Activity, since: f64) -> Self {
         Self {
             token,
-            slack: 0,
             activity,
             microbatch: None,
             since,

@@ -20,9 +20,11 @@ use crate::Rank;
 pub(super) const REDUCE: &str = "reduce_rate";
 const JITTER: &str = "jitter";
 
-const SAMPLES: usize = 5;
-/// A sample is as many calls as take this many seconds.
-const SAMPLE_SECONDS: f64 = 1e-3;
+/// Each round takes one sample of every call. So a slow spell of the machine falls on all kernels
+/// alike, and a call finds its operands as a training step does: other kernels have run since.
+const ROUNDS: usize = 7;
+/// A sample is as many calls as take this many seconds on a CPU.
+const SAMPLE_SECONDS: f64 = 1e-4;
 const JITTER_SAMPLES: usize = 50;
 /// A jitter sample is about as long as a small model's step.
 const JITTER_SECONDS: f64 = 1e-2;
@@ -50,16 +52,15 @@ const LAYERS: [(&str, &[usize]); 9] = [
     ("input 96x12x12; maxpool 2; dense 2", &[24]),
 ];
 const VECTORS: [usize; 4] = [1 << 10, 1 << 18, 1 << 20, 1 << 22];
-/// A GPU needs this many times the work to be as busy.
-const GPU_SCALE: usize = 32;
+
+/// A GPU needs many times the work to be as busy.
+fn scale(kind: DeviceKind) -> usize {
+    if kind == DeviceKind::Cuda { 32 } else { 1 }
+}
 
 /// Every call that is timed, with what the simulator would ask of it.
 fn problems(kind: DeviceKind, precision: Precision) -> Result<Vec<(Problem, Demand)>> {
-    let scale = if kind == DeviceKind::Cuda {
-        GPU_SCALE
-    } else {
-        1
-    };
+    let scale = scale(kind);
     let passes = [
         (probe::Pass::Forward(Activation::Relu), Pass::Forward),
         (
@@ -117,56 +118,93 @@ fn name(index: usize, demand: Demand) -> String {
     format!("{}_{index}", <&str>::from(demand.kernel).replace('-', "_"))
 }
 
-pub(super) fn measure(rank: &Rank<'_>, device: &mut dyn Device) -> Result<Vec<Metric>> {
-    let problems = problems(rank.world.device, device.info().precision)?;
-    let mut time = |problem: Problem, samples: usize, length: f64| -> Result<Vec<f64>> {
-        let mut probe = Probe::verified(device, problem)?;
-        let mut seconds = |calls: usize| -> Result<f64> {
-            let start = Instant::now();
-            probe.run(device, calls)?;
-            device.synchronize()?;
-            Ok(start.elapsed().as_secs_f64() / calls as f64)
-        };
-        rank.comm.barrier()?;
-        let calls = (length / seconds(1)?).ceil() as usize;
-        (0..samples).map(|_| seconds(calls)).collect()
-    };
-    let mut metrics = Vec::new();
-    for (index, &(problem, demand)) in problems.iter().enumerate() {
-        let samples = time(problem, SAMPLES, SAMPLE_SECONDS)?;
-        metrics
-            .push(Metric::new(name(index, demand), "s", vec![samples]).over_ranks(Combine::Mean));
+/// A verified call, and how often it is repeated in one sample.
+struct Timer {
+    probe: Probe,
+    calls: usize,
+}
+
+impl Timer {
+    fn new(device: &mut dyn Device, problem: Problem, seconds: f64) -> Result<Self> {
+        let probe = Probe::verified(device, problem)?;
+        let mut timer = Self { probe, calls: 1 };
+        timer.calls = (seconds / timer.sample(device)?).ceil() as usize;
+        Ok(timer)
     }
 
-    let (reduction, dtype, len) = (Reduction::accumulate(ReduceOp::Sum), DType::F32, 1 << 20);
-    let sums = time(
-        Problem::Reduce {
-            reduction,
-            dtype,
-            inputs: 1,
-            len,
-        },
-        SAMPLES,
-        SAMPLE_SECONDS,
-    )?;
-    let rates = sums
-        .iter()
-        .map(|seconds| (len * dtype.size()) as f64 / seconds);
-    metrics.push(Metric::new(REDUCE, "B/s", vec![rates.collect()]).over_ranks(Combine::Mean));
+    fn sample(&mut self, device: &mut dyn Device) -> Result<f64> {
+        let start = Instant::now();
+        self.probe.run(device, self.calls)?;
+        device.synchronize()?;
+        Ok(start.elapsed().as_secs_f64() / self.calls as f64)
+    }
+}
 
+pub(super) fn measure(rank: &Rank<'_>, device: &mut dyn Device) -> Result<Vec<Metric>> {
+    let problems = problems(rank.world.device, device.info().precision)?;
+    let length = SAMPLE_SECONDS * scale(rank.world.device) as f64;
+    let timer = |&(problem, _): &(Problem, Demand)| Timer::new(device, problem, length);
+    let mut timers: Vec<Timer> = problems.iter().map(timer).try_collect()?;
+    let mut samples = vec![Vec::new(); timers.len()];
+    for _ in 0..ROUNDS {
+        rank.comm.barrier()?;
+        for (timer, samples) in timers.iter_mut().zip(&mut samples) {
+            samples.push(timer.sample(device)?);
+        }
+    }
+    let metric = |(index, (&(_, demand), samples)): (usize, (&(Problem, Demand), _))| {
+        Metric::new(name(index, demand), "s", vec![samples]).over_ranks(Combine::Mean)
+    };
+    let kernels = problems.iter().zip(samples).enumerate().map(metric);
+    let others = [
+        reduce_rate(rank, device)?,
+        slowness(rank, device, &problems)?,
+    ];
+    Ok(kernels.chain(others).collect())
+}
+
+/// Samples of one call, on all ranks at once.
+fn series(
+    rank: &Rank<'_>,
+    device: &mut dyn Device,
+    mut timer: Timer,
+    count: usize,
+) -> Result<Vec<f64>> {
+    rank.comm.barrier()?;
+    (0..count).map(|_| timer.sample(device)).collect()
+}
+
+fn reduce_rate(rank: &Rank<'_>, device: &mut dyn Device) -> Result<Metric> {
+    let scale = scale(rank.world.device);
+    let (dtype, len) = (DType::F32, scale << 20);
+    let problem = Problem::Reduce {
+        reduction: Reduction::accumulate(ReduceOp::Sum),
+        dtype,
+        inputs: 1,
+        len,
+    };
+    let timer = Timer::new(device, problem, SAMPLE_SECONDS * scale as f64)?;
+    let times = series(rank, device, timer, ROUNDS)?;
+    let rates = times.iter().map(|time| (len * dtype.size()) as f64 / time);
+    Ok(Metric::new(REDUCE, "B/s", vec![rates.collect()]).over_ranks(Combine::Mean))
+}
+
+/// The times of the largest product, over their median.
+fn slowness(
+    rank: &Rank<'_>,
+    device: &mut dyn Device,
+    problems: &[(Problem, Demand)],
+) -> Result<Metric> {
     let products = problems
         .iter()
         .filter(|(_, demand)| demand.kernel == Kernel::DenseForward);
     let largest = products.max_by(|a, b| a.1.flops.total_cmp(&b.1.flops));
-    let mut steps = time(
-        largest.context("no product is timed")?.0,
-        JITTER_SAMPLES,
-        JITTER_SECONDS,
-    )?;
+    let problem = largest.context("no product is timed")?.0;
+    let timer = Timer::new(device, problem, JITTER_SECONDS)?;
+    let mut steps = series(rank, device, timer, JITTER_SAMPLES)?;
     let median = Combine::Median.apply(&mut steps.clone());
     steps.iter_mut().for_each(|seconds| *seconds /= median);
-    metrics.push(Metric::new(JITTER, "1", vec![steps]).distribution());
-    Ok(metrics)
+    Ok(Metric::new(JITTER, "1", vec![steps]).distribution())
 }
 
 pub(super) fn fit(kind: DeviceKind, precision: Precision, figure: Figures<'_>) -> Result<Compute> {
