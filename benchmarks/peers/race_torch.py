@@ -13,8 +13,9 @@ import subprocess
 import sys
 import tempfile
 from collections import defaultdict
+from math import comb
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 
 MICROBATCHES = ["2", "4", "8"]
 
@@ -65,6 +66,14 @@ def best(name: str, launches: list[Times]) -> list[float]:
     return times
 
 
+def median_interval(ordered: list[float]) -> str:
+    """The sign test's 95% interval, which needs six values and assumes no distribution."""
+    count = len(ordered)
+    tails = (sum(comb(count, k) for k in range(skip + 1)) / 2**count for skip in range(count))
+    skip = sum(tail <= 0.025 for tail in tails) - 1
+    return f" [{ordered[skip]:.2f}, {ordered[-1 - skip]:.2f}]" if skip >= 0 else ""
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("strategy", choices=["vertical", "horizontal"])
@@ -73,7 +82,7 @@ def main() -> None:
     parser.add_argument("--batch", default="256", help="over both ranks")
     parser.add_argument("--cut", default="1", help="layers in the first stage")
     parser.add_argument("--steps", default="20")
-    parser.add_argument("--launches", type=int, default=5)
+    parser.add_argument("--launches", type=int, default=10)
     options = parser.parse_args()
 
     pairs = []
@@ -85,8 +94,9 @@ def main() -> None:
     ours = best("dmlbench", [pair[1] for pair in pairs])
     ratios = sorted(peer / own for peer, own in zip(theirs, ours, strict=True))
     print(
-        f"speedup: {geometric_mean(ratios):.2f}, "
-        f"from {ratios[0]:.2f} to {ratios[-1]:.2f} in {len(ratios)} pairs of launches"
+        f"speedup in {len(ratios)} pairs of launches: median {median(ratios):.2f}"
+        f"{median_interval(ratios)}, geometric mean {geometric_mean(ratios):.2f}, "
+        f"from {ratios[0]:.2f} to {ratios[-1]:.2f}"
     )
 
 

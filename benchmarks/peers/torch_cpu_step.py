@@ -1,8 +1,8 @@
 """Time PyTorch's distributed training step on CPU cores, with DDP or as a pipeline.
 
 The peer of `dmlbench train --strategy vertical|horizontal`. Each rank is a process on a core of
-its own, over gloo. PyTorch gets fused SGD and a batch that is already in memory. Prints one JSON
-object for each setting, with the median over steps of the slowest rank's time.
+its own, over gloo. PyTorch gets fused SGD, huge pages and a batch that is already in memory.
+Prints one JSON object for each setting, with the median over steps of the slowest rank's time.
 
     python torch_cpu_step.py vertical --batch 512
     python torch_cpu_step.py horizontal --cuts 1 --microbatches 2 4 8
@@ -114,6 +114,7 @@ def main() -> None:
     if options.strategy == "horizontal" and len(options.cuts) != options.ranks - 1:
         parser.error(f"{options.ranks} ranks need {options.ranks - 1} cuts")
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     with tempfile.TemporaryDirectory() as folder:
         torch.multiprocessing.spawn(run_rank, (options, folder), options.ranks)
 
