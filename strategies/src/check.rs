@@ -1,11 +1,15 @@
 //! Refuses options before anything is launched.
 
+use std::path::Path;
+
 use dmlbench_collectives::{Algorithm, Collective};
+use dmlbench_kernels::{DeviceKind, Precision};
 
 use crate::data::Request;
 use crate::error::require;
 use crate::plan::Plan;
-use crate::{Options, Result, Sfb, weights};
+use crate::weights::tensors::{self, TensorFile, in_file};
+use crate::{Options, Result, Sfb, checkpoint, weights};
 
 /// Checks that `options` can train on `ranks` ranks: the layout, the memory if
 /// [`Options::memory`] is set, the weights file and every line of the data.
@@ -14,22 +18,64 @@ pub fn check(options: &Options, ranks: usize) -> Result<()> {
     let options = &*options.resumed(ranks)?;
     Plan::estimated(options, ranks)?;
     if let Some(path) = &options.init {
-        weights::check(path, &options.model)?;
+        weights::Reader::open(path, &options.model)?;
     }
-    for path in options.save.iter().chain(&options.checkpoint) {
-        let folder = path
-            .parent()
-            .filter(|folder| !folder.as_os_str().is_empty());
+    if let Some(path) = &options.save {
         require!(
-            (path.is_file() || !path.exists()) && folder.is_none_or(|folder| folder.is_dir()),
-            "cannot write {}: it is not a file in an existing folder",
-            path.display()
+            options.checkpoint != options.save,
+            "--save and --checkpoint write different formats, so they need a file each"
         );
+        check_output(path, false)?;
     }
-    Ok(options.data_request().check()?)
+    if let Some(path) = &options.checkpoint {
+        check_output(path, true)?;
+    }
+    options.check_test_rows(options.data_request().check()?)
+}
+
+/// Training must not end with a file that cannot be written, or replace one of another kind.
+fn check_output(path: &Path, is_checkpoint: bool) -> Result<()> {
+    in_file(path, || tensors::stage(path))?;
+    let is_new = path.metadata().map_or(true, |file| file.len() == 0);
+    let is_alike = |file| checkpoint::is_checkpoint(&file) == is_checkpoint;
+    require!(
+        is_new || TensorFile::open(path).is_ok_and(is_alike),
+        "{} would be replaced, and is not {}; remove it or choose another name",
+        path.display(),
+        if is_checkpoint {
+            "a checkpoint"
+        } else {
+            "a file of weights"
+        }
+    );
+    Ok(())
 }
 
 impl Options {
+    /// Checks that the model and the precision suit a kind of device, which need not be present.
+    pub fn check_device(&self, device: DeviceKind) -> Result<()> {
+        require!(
+            device == DeviceKind::Cpu || !self.model.is_linear(),
+            "{} trains on the CPU only; use --device cpu",
+            self.model
+        );
+        require!(
+            device != DeviceKind::Cpu || self.precision == Precision::Fp32,
+            "--precision {} needs --device cuda",
+            self.precision
+        );
+        Ok(())
+    }
+
+    pub(crate) fn check_test_rows(&self, rows: usize) -> Result<()> {
+        require!(
+            rows > 0 || !self.has_target(),
+            "a target needs test samples, and the data has none; give --test-data, which may be \
+             the training file"
+        );
+        Ok(())
+    }
+
     pub(crate) fn check_combination(&self, ranks: usize) -> Result<()> {
         let workers = ranks.saturating_sub(self.servers);
         Collective::allreduce(self.algo).check(ranks)?;

@@ -12,7 +12,7 @@ use std::path::Path;
 use dmlbench_kernels::Choices;
 use serde::{Deserialize, Serialize};
 
-use crate::engine::Snapshot;
+use crate::engine::{Snapshot, zeros};
 use crate::model::{Model, Objective};
 use crate::plan::{Grid, Layout};
 use crate::weights::tensors::{self, Cause, Tensor, TensorFile, in_file};
@@ -69,13 +69,15 @@ impl Options {
         let mut options = self.clone();
         (options.first_step, options.steps) = (run.step, self.steps - run.step);
         options.straggler_from = self.straggler_from.saturating_sub(run.step);
+        options.consistency.fail_server_at =
+            (self.consistency.fail_server_at).map(|step| step.saturating_sub(run.step));
         options.choices = run.choices;
         let ranks_in_group = run
             .stage_ranks
             .iter()
             .fold(0_usize, |sum, &ranks| sum.saturating_add(ranks));
         let same_grid = (run.stage_ranks.len(), ranks_in_group) == (grid.stages, grid.width);
-        if same_grid && grid.has_choice() && !run.stage_ranks.contains(&0) {
+        if same_grid && grid.has_choice() {
             options.cuts.get_or_insert(PerStage(run.cuts));
             options.replicas.get_or_insert(PerStage(run.stage_ranks));
         }
@@ -83,17 +85,16 @@ impl Options {
     }
 }
 
+pub(crate) fn is_checkpoint(file: &TensorFile) -> bool {
+    file.entry(VERSION_KEY).is_some()
+}
+
 fn open(path: &Path) -> Result<(TensorFile, Run), Cause> {
     let file = TensorFile::open(path)?;
-    let entry = |key: &str| {
-        file.header
-            .metadata()
-            .as_ref()?
-            .get(key)
-            .map(String::as_str)
-    };
-    let run = match (entry(VERSION_KEY), entry(RUN_KEY)) {
-        (Some(VERSION), Some(run)) => serde_json::from_str(run)?,
+    let run = match (file.entry(VERSION_KEY), file.entry(RUN_KEY)) {
+        (Some(VERSION), Some(run)) => serde_json::from_str(run)
+            .map_err(|error| format!("its `{RUN_KEY}` is damaged: {error}"))?,
+        (Some(VERSION), None) => return Err(format!("its `{RUN_KEY}` is missing").into()),
         (None, _) => return Err("it is not a checkpoint; to start from weights, use --init".into()),
         (Some(version), _) => {
             return Err(format!(
@@ -140,33 +141,65 @@ fn check(file: &TensorFile, run: &Run, options: &Options, groups: usize) -> Resu
         );
         return Err(cause.into());
     }
+    check_contents(file, run)
+}
+
+fn check_contents(file: &TensorFile, run: &Run) -> Result<(), Cause> {
+    let bounds = [&[0], &run.cuts[..], &[run.model.layers().len()]].concat();
+    if !bounds.is_sorted_by(|a, b| a < b)
+        || run.stage_ranks.len() != run.cuts.len() + 1
+        || run.stage_ranks.contains(&0)
+    {
+        return Err("its stages do not divide its model".into());
+    }
+    let whole = [run.model.parameters()];
     for replica in 0..run.replicas {
-        if file.shape(&format!("{replica}.weights"))? != [options.model.parameters()] {
-            return Err("its weights do not have the size of its model".into());
+        let shape = |name: &str| file.shape(&format!("{replica}.{name}"));
+        let velocity = shape("velocity")?;
+        if shape("weights")? != whole || (velocity != whole && velocity != [0]) {
+            return Err("its tensors do not have the size of its model".into());
         }
     }
     Ok(())
 }
 
-/// The state of a range of one replica's parameters.
-pub(crate) fn read(path: &Path, replica: usize, range: Range<usize>) -> Result<Snapshot> {
-    Ok(in_file(path, || {
-        let (mut file, run) = open(path)?;
+/// One replica of a checkpoint that [`Options::resumed`] has accepted.
+pub(crate) struct Reader<'a> {
+    path: &'a Path,
+    file: TensorFile,
+    replica: usize,
+}
+
+impl<'a> Reader<'a> {
+    pub(crate) fn open(path: &'a Path, replica: usize) -> Result<Self> {
+        let (file, run) = in_file(path, || open(path))?;
         let replica = if run.replicas == 1 { 0 } else { replica };
-        let mut part = |name: &str| -> Result<Vec<f32>, Cause> {
+        Ok(Self {
+            path,
+            file,
+            replica,
+        })
+    }
+
+    /// The state of a range of the parameters.
+    pub(crate) fn read(&mut self, range: Range<usize>) -> Result<Snapshot> {
+        let (path, replica) = (self.path, self.replica);
+        let mut part = |name: &str| {
             let name = format!("{replica}.{name}");
-            if file.shape(&name)? == [0] {
-                return Ok(Vec::new());
-            }
-            let mut values = vec![0.0; range.len()];
-            file.read(&name, range.start, &mut values)?;
-            Ok(values)
+            in_file(path, || {
+                if self.file.shape(&name)? == [0] {
+                    return Ok(Vec::new());
+                }
+                let mut values = zeros(range.len())?;
+                self.file.read(&name, range.start, &mut values)?;
+                Ok(values)
+            })
         };
         Ok(Snapshot {
             weights: part("weights")?,
             velocity: part("velocity")?,
         })
-    })?)
+    }
 }
 
 pub(crate) fn read_duals(path: &Path, replica: usize, duals: &mut [f32]) -> Result<()> {

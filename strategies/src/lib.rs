@@ -24,15 +24,19 @@ mod consistency;
 pub mod data;
 mod engine;
 mod error;
+#[cfg(test)]
+mod fuzz;
 mod keyed;
 mod learners;
 pub mod model;
 mod options;
 mod outcome;
+#[doc(hidden)]
 pub mod plan;
 pub mod simulation;
 pub mod studies;
 mod sync;
+#[doc(hidden)]
 pub mod weights;
 
 pub use check::check;
@@ -41,3 +45,7 @@ pub use engine::train;
 pub use error::{Error, Result};
 pub use options::{Options, PerStage, Sfb, Strategy};
 pub use outcome::{Bar, Observations, Outcome, Point, StepSeconds, Verdict};
+#[doc(inline)]
+pub use plan::Schedule;
+#[doc(inline)]
+pub use weights::WeightsError;

@@ -20,7 +20,7 @@ const TESTS_WITH_A_TARGET: usize = 50;
 const MOST_SAMPLES: u64 = 1 << 24;
 const MOST_STEPS: u64 = 10_000_000;
 pub(crate) const MOST_MICROBATCHES: u64 = 4096;
-const MOST_RANKS: u64 = 1 << 20;
+pub(crate) const MOST_RANKS: u64 = 1 << 20;
 
 /// How training is spread over ranks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, strum::Display)]
@@ -39,6 +39,7 @@ pub enum Strategy {
 
 impl Strategy {
     /// Whether the model is cut into stages.
+    #[doc(hidden)]
     pub fn has_stages(self) -> bool {
         matches!(self, Self::Horizontal | Self::Hove)
     }
@@ -254,6 +255,7 @@ impl Options {
     }
 
     /// Whether any rank is made to straggle.
+    #[doc(hidden)]
     pub fn has_straggler(&self) -> bool {
         self.straggler > 1.0 || self.straggler_delay > 0.0
     }
@@ -272,7 +274,9 @@ impl Options {
         Some(self.eval_every.unwrap_or(self.steps.div_ceil(tests))).filter(|&every| every > 0)
     }
 
-    pub(crate) fn factor_choice(&self) -> Sfb {
+    /// Which dense layers broadcast sufficient factors, with the strategy's default.
+    #[doc(hidden)]
+    pub fn factor_choice(&self) -> Sfb {
         let default = if self.strategy == Strategy::Sfb {
             Sfb::On
         } else {

@@ -29,8 +29,10 @@ pub struct Outcome {
     /// The share of its speed that the run lost in steps with a straggler, if others had none.
     pub straggler_loss: Option<f64>,
     /// The layout at step 0, and after each migration with the first step that ran on it.
+    #[doc(hidden)]
     pub layouts: Vec<(usize, Layout)>,
     /// The plan at the end.
+    #[doc(hidden)]
     pub plan: Plan,
     /// Choices that were made by measuring, the path that ran, and a checksum of the weights.
     pub notes: BTreeMap<String, String>,

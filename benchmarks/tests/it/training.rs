@@ -114,7 +114,16 @@ fn a_sweep_gives_speedups_without_being_asked() {
 fn an_impossible_case_is_refused_before_any_launch() {
     let sandbox = Sandbox::new();
     sandbox.write("broken.csv", "1,2,0\n3,x,1\n");
+    sandbox.write("clean.csv", "1,2,0\n3,4,1\n");
     let refusals = [
+        (
+            "--model mlp:2-2 --data clean.csv --target-loss 1",
+            "give --test-data",
+        ),
+        (
+            "--model mlp:2-2 --data clean.csv --save clean.csv",
+            "would be replaced",
+        ),
         ("--strategy horizontal --ranks 4", "--stages 3"),
         ("--strategy hove --ranks 6 --groups 4", "--groups 3"),
         (

@@ -145,7 +145,7 @@ impl Broadcast {
 
 /// A worker's factors, and its plain gradient where it has none.
 fn pack(worker: &Worker) -> Result<Vec<u8>> {
-    let (matrices, gradient) = (worker.factors()?, worker.gradient()?);
+    let (matrices, gradient) = (worker.factors(), worker.gradient()?);
     let mut rest: Vec<f32> = Vec::new();
     for gap in factors::uncovered(&matrices, gradient.len()) {
         rest.extend(gradient.span().slice(gap).to_vec::<f32>()?);

@@ -179,15 +179,7 @@ impl Driven {
             if let Role::Reducer(sum) = &mut self.role {
                 this.comm.run(&this.options.allreduce(), sum.span_mut())?;
             }
-            let is_worker = self.replica.is_some();
-            this.clock.tick(
-                this.device,
-                if is_worker {
-                    Activity::Transfer
-                } else {
-                    Activity::Pause
-                },
-            )?;
+            this.end_transfer()?;
             after(this, step)?;
         }
         Ok(())

@@ -4,10 +4,9 @@ use clap::{Args, ValueEnum};
 use dmlbench_collectives::Graph;
 
 use crate::model::{Model, Objective};
-use crate::options::{count, real};
+use crate::options::{MOST_RANKS, count, real};
 
 const MOST_STALENESS: u64 = 1024;
-const MOST_WORKERS: u64 = 1 << 20;
 
 /// How replicas keep in step.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, strum::Display)]
@@ -84,16 +83,16 @@ pub struct Consistency {
     #[arg(long)]
     pub graph: Option<Topology>,
     /// The out-degree of the graphs expander and successors
-    #[arg(long, value_name = "N", default_value = "2", value_parser = count(1, MOST_WORKERS))]
+    #[arg(long, value_name = "N", default_value = "2", value_parser = count(1, MOST_RANKS))]
     pub degree: usize,
     /// An agnostic worker repeats once it has waited this share of its own time for a gradient
     #[arg(long, value_name = "X", default_value = "0.25", value_parser = real(0.0..))]
     pub patience: f64,
     /// The stragglers that gradient coding tolerates; one more must divide the workers
-    #[arg(long, value_name = "N", default_value = "1", value_parser = count(0, MOST_WORKERS))]
+    #[arg(long, value_name = "N", default_value = "1", value_parser = count(0, MOST_RANKS))]
     pub tolerate: usize,
     /// The parts of the batch from which coupons are drawn [default: P / (1 + ln P) for P workers]
-    #[arg(long, value_name = "N", value_parser = count(1, MOST_WORKERS))]
+    #[arg(long, value_name = "N", value_parser = count(1, MOST_RANKS))]
     pub coupons: Option<usize>,
     /// The L2 penalty of l2-mlr [default: 0.001], or the weight of metric's dissimilar pairs [default: 1]
     #[arg(long, value_name = "X", value_parser = real(1e-12..=1e12))]
@@ -133,6 +132,7 @@ pub struct Consistency {
 
 impl Protocol {
     /// Whether it runs on the parameter server.
+    #[doc(hidden)]
     pub fn is_served(self) -> bool {
         matches!(self, Self::Server | Self::Async) || self.is_coded()
     }
@@ -141,7 +141,9 @@ impl Protocol {
         matches!(self, Self::GradientCoding | Self::Coupons)
     }
 
-    pub(super) fn is_gossip(self) -> bool {
+    /// Whether it averages weights on a graph.
+    #[doc(hidden)]
+    pub fn is_gossip(self) -> bool {
         matches!(self, Self::Gossip | Self::Asap)
     }
 }

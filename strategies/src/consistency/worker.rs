@@ -24,7 +24,7 @@ impl Worker<'_, '_> {
         Ok(self.learner.parameters().gradient.lease(..)?)
     }
 
-    pub(super) fn factors(&self) -> Result<Vec<Factors>> {
+    pub(super) fn factors(&self) -> Vec<Factors> {
         self.learner.factors()
     }
 

@@ -1,6 +1,6 @@
 //! Tables of numbers with one column of labels, as programs and spreadsheets save them.
 
-use std::io::Read;
+use std::io::{Read, Take};
 
 use csv::{ByteRecord, Reader, ReaderBuilder};
 
@@ -9,12 +9,14 @@ use super::files::Table;
 use super::labels::Labels;
 use super::order::Share;
 use super::samples::{Features, append};
-use super::text::{feature, number};
+use super::text::{feature, is_missing, number};
 
 /// The most rows of titles and headers above the first sample.
 const MAX_PREAMBLE: usize = 100;
+/// The most bytes in a row, which an open quote would otherwise stretch over the whole file.
+const MAX_ROW: u64 = 16 << 20;
 
-/// The separator that most lines contain. Commas come last, since they also occur in numbers.
+/// The separator that most lines contain. Commas also occur in numbers, and spaces anywhere.
 pub(super) fn separator(lines: &[&[u8]]) -> u8 {
     let is_common = |separator: &u8| {
         let has_it = |line: &&&[u8]| {
@@ -23,7 +25,7 @@ pub(super) fn separator(lines: &[&[u8]]) -> u8 {
         };
         2 * lines.iter().filter(has_it).count() > lines.len()
     };
-    [b';', b'\t', b'|']
+    [b';', b'\t', b'|', b',', b' ']
         .into_iter()
         .find(is_common)
         .unwrap_or(b',')
@@ -38,7 +40,7 @@ pub(super) fn read(text: &mut dyn Read, separator: u8, share: Share) -> Result<T
         columns.check_width(&rows)?;
         sample.clear();
         let line = rows.line;
-        for column in (columns.first..columns.count).filter(|&column| column != columns.label) {
+        for column in columns.features() {
             let value = numbers.parse(rows.cell(column));
             sample.push(value.map_err(|cause| Fault::at(line, column, cause))?);
         }
@@ -50,6 +52,7 @@ pub(super) fn read(text: &mut dyn Read, separator: u8, share: Share) -> Result<T
                 features: Features::Dense(values),
                 width: sample.len(),
                 has_index_zero: false,
+                names: columns.names,
                 labels,
             });
         }
@@ -58,7 +61,9 @@ pub(super) fn read(text: &mut dyn Read, separator: u8, share: Share) -> Result<T
 
 /// The rows that are not blank, one at a time.
 struct Rows<'a> {
-    reader: Reader<&'a mut dyn Read>,
+    reader: Reader<Take<&'a mut dyn Read>>,
+    /// Whether cells are set apart by any number of spaces.
+    is_aligned: bool,
     record: ByteRecord,
     line: u64,
 }
@@ -71,18 +76,15 @@ impl<'a> Rows<'a> {
             .has_headers(false)
             .flexible(true);
         Self {
-            reader: builder.from_reader(text),
+            reader: builder.from_reader(text.take(0)),
+            is_aligned: separator == b' ',
             record: ByteRecord::new(),
             line: 0,
         }
     }
 
     fn advance(&mut self) -> Result<bool, Fault> {
-        while self
-            .reader
-            .read_byte_record(&mut self.record)
-            .map_err(Fault::new)?
-        {
+        while self.read_record()? {
             if self.filled() > 0 {
                 // A record's own position lies before the empty lines that precede it.
                 let inner = self.record.as_slice().iter().filter(|&&byte| byte == b'\n');
@@ -93,6 +95,22 @@ impl<'a> Rows<'a> {
             }
         }
         Ok(false)
+    }
+
+    fn read_record(&mut self) -> Result<bool, Fault> {
+        let line = self.reader.position().line();
+        self.reader.get_mut().set_limit(MAX_ROW);
+        let found = self.reader.read_byte_record(&mut self.record);
+        if self.reader.get_ref().limit() == 0 {
+            let cause = format!("a row may have at most {MAX_ROW} bytes; is a quote left open?");
+            return Err(Fault::on_line(line, cause));
+        }
+        if self.is_aligned {
+            // NumPy puts a `#` before its header.
+            let cells = self.record.iter();
+            self.record = cells.filter(|&cell| !matches!(cell, b"" | b"#")).collect();
+        }
+        found.map_err(Fault::new)
     }
 
     fn cell(&self, column: usize) -> &[u8] {
@@ -125,15 +143,17 @@ impl<'a> Rows<'a> {
     }
 
     /// Errs towards yes: a broken first sample must be reported, not skipped as a header.
-    fn looks_like_sample(&self) -> bool {
+    fn looks_like_sample(&self, header: Option<&Columns>) -> bool {
         let value = |cell: &[u8]| number::<f64>(&with_point(cell));
-        let values: Vec<Option<f64>> = self.cells().map(value).collect();
-        let numbers = values.iter().flatten();
-        values[0].is_some()
-            || 2 * numbers.clone().count() > values.len()
-            || numbers
-                .clone()
-                .any(|value| value.is_finite() && value.fract() != 0.0)
+        let count = self.filled();
+        let features = || self.cells().take(count - 1);
+        let has_a_number = features().any(|cell| value(cell).is_some());
+        value(self.cell(0)).is_some()
+            || 2 * self.cells().filter_map(value).count() > count
+            || (self.cells().filter_map(value)).any(|x| x.is_finite() && x.fract() != 0.0)
+            || (has_a_number && header.is_some_and(|header| header.count == count))
+            || (features().any(|cell| !cell.is_empty())
+                && features().all(|cell| is_missing(cell) || value(cell).is_some()))
     }
 }
 
@@ -144,9 +164,15 @@ struct Columns {
     count: usize,
     /// The line that these were taken from.
     line: u64,
+    /// Of the features, if that line is a header.
+    names: ByteRecord,
 }
 
 impl Columns {
+    fn features(&self) -> impl Iterator<Item = usize> {
+        (self.first..self.count).filter(|&column| column != self.label)
+    }
+
     /// Reads past titles and the header, and stops at the first sample.
     fn find(rows: &mut Rows) -> Result<Self, Fault> {
         let mut header = None;
@@ -171,7 +197,7 @@ impl Columns {
                     ));
                 }
             }
-            if rows.looks_like_sample() {
+            if rows.looks_like_sample(header.as_ref()) {
                 let columns = header.filter(|header: &Self| header.count >= rows.filled().max(2));
                 return columns
                     .map_or_else(|| Self::of_sample(rows), Ok)?
@@ -185,11 +211,22 @@ impl Columns {
     }
 
     fn of_header(rows: &Rows, label: usize) -> Self {
-        Self {
+        let mut columns = Self {
             first: usize::from(rows.cell(0).is_empty()),
             label,
+            ..Self::unnamed(rows)
+        };
+        columns.names = columns.features().map(|column| rows.cell(column)).collect();
+        columns
+    }
+
+    fn unnamed(rows: &Rows) -> Self {
+        Self {
+            first: 0,
+            label: rows.filled() - 1,
             count: rows.filled(),
             line: rows.line,
+            names: ByteRecord::new(),
         }
     }
 
@@ -200,10 +237,7 @@ impl Columns {
                          give the file a header with a column named `label`";
             return Err(Fault::on_line(rows.line, cause));
         }
-        Ok(Self {
-            first: 0,
-            ..Self::of_header(rows, rows.filled() - 1)
-        })
+        Ok(Self::unnamed(rows))
     }
 
     fn checked(self, rows: &Rows) -> Result<Self, Fault> {

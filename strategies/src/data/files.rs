@@ -3,6 +3,7 @@
 use std::io::{BufRead, Cursor, Read};
 use std::path::{Path, PathBuf};
 
+use ::csv::ByteRecord;
 use itertools::Itertools;
 
 use super::error::{Fault, quoted};
@@ -22,6 +23,8 @@ pub(super) struct Table {
     pub(super) width: usize,
     /// Whether sparse features, which usually count from 1, include an index 0.
     pub(super) has_index_zero: bool,
+    /// The name of each feature, if a header gives them.
+    pub(super) names: ByteRecord,
     pub(super) labels: Labels,
 }
 
@@ -37,6 +40,9 @@ pub(super) fn read(
     let train = table(&path, train_share)?;
     let test = test_path.as_ref().map(|path| table(path, test_share));
     let test = test.transpose()?;
+    if let (Some(test), Some(path)) = (&test, &test_path) {
+        check_order(&train.names, &test.names).map_err(|fault| fault.in_file(path))?;
+    }
 
     let classes = train.labels.classes().map_err(|f| f.in_file(&path))?;
     if let Some(model) = model {
@@ -89,6 +95,21 @@ fn parse(path: &Path, share: Share) -> Result<Table, Fault> {
     match is_libsvm {
         true => libsvm::read(&mut text, share),
         false => csv::read(&mut text, separator, share),
+    }
+}
+
+/// Features are matched by position, which is wrong if a test file has moved its columns.
+fn check_order(train: &ByteRecord, test: &ByteRecord) -> Result<(), Fault> {
+    let mut pairs = train.iter().zip(test);
+    match pairs.find(|(expected, found)| !expected.eq_ignore_ascii_case(found)) {
+        Some((expected, found)) if train.iter().any(|name| name.eq_ignore_ascii_case(found)) => {
+            Err(Fault::new(format!(
+                "it has the column {} where the training data has {}; put them in one order",
+                quoted(found),
+                quoted(expected)
+            )))
+        }
+        _ => Ok(()),
     }
 }
 

@@ -33,8 +33,10 @@ pub(super) fn locate(path: &Path) -> Result<(PathBuf, Option<PathBuf>), Fault> {
 fn key(path: &Path) -> String {
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let name = name.to_lowercase().replace(['.', '_'], "-");
-    let name = name.trim_end_matches("-gz");
-    name.replace(['1', '2', '3', '4'], "")
+    let name = name.trim_end_matches("-gz").to_owned();
+    ["idx1", "idx2", "idx3", "idx4"]
+        .iter()
+        .fold(name, |name, dimensions| name.replace(dimensions, "idx"))
 }
 
 fn files_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
@@ -109,6 +111,7 @@ pub(super) fn read(path: &Path, images: Box<dyn BufRead>, share: Share) -> Resul
         },
         width: images.width,
         has_index_zero: false,
+        names: Default::default(),
         labels,
     })
 }

@@ -6,13 +6,11 @@ use super::MAX_ROWS;
 use super::error::{Fault, quoted};
 use super::order::Share;
 use super::samples::append;
-use super::text::number;
+use super::text::{is_missing, number};
 
 pub(super) const MAX_CLASSES: usize = 1 << 20;
 const MAX_LENGTH: usize = 1024;
-
-/// What programs write where a value is missing.
-const MISSING: [&str; 8] = ["", "?", "na", "n/a", "nan", "null", "#n/a", "#value!"];
+const LONGEST_CODE: usize = 2;
 
 /// The labels of one file.
 pub(super) struct Labels {
@@ -69,10 +67,7 @@ impl Labels {
     }
 
     fn add(&mut self, text: &[u8], line: u64) -> Result<i32, String> {
-        if MISSING
-            .map(str::as_bytes)
-            .contains(&&text.to_ascii_lowercase()[..])
-        {
+        if is_missing(text) {
             return Err(match text {
                 [] => "the label is empty".into(),
                 _ => format!("the label is missing: {}", quoted(text)),
@@ -113,11 +108,36 @@ impl Labels {
             );
             return Err(Fault::on_line(word.first_line, cause));
         }
+        self.check_letter_case()?;
         let mut sorted: Vec<&Label> = self.distinct.iter().collect();
         let value = |label: &Label| label.value.unwrap_or(f64::INFINITY);
         sorted.sort_by(|a, b| value(a).total_cmp(&value(b)).then(a.name.cmp(&b.name)));
         sorted.dedup_by(|a, b| a.name == b.name);
         Ok(sorted.iter().map(|label| label.name.clone()).collect())
+    }
+
+    /// Letter case tells short codes apart, such as `a` and `A`. In a word it may be a slip.
+    fn check_letter_case(&self) -> Result<(), Fault> {
+        let mut seen = HashMap::new();
+        for label in &self.distinct {
+            let Ok(word) = str::from_utf8(&label.name) else {
+                continue;
+            };
+            if label.value.is_none()
+                && word.chars().count() > LONGEST_CODE
+                && let Some(earlier) = seen.insert(word.to_lowercase(), label)
+            {
+                let cause = format!(
+                    "label {} differs from {} on line {} only in letter case; spell them alike, \
+                     or rename one",
+                    quoted(&label.name),
+                    quoted(&earlier.name),
+                    earlier.first_line
+                );
+                return Err(Fault::on_line(label.first_line, cause));
+            }
+        }
+        Ok(())
     }
 
     /// The class of each row held.

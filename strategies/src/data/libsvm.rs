@@ -63,6 +63,7 @@ pub(super) fn read(text: &mut dyn Read, share: Share) -> Result<Table, Fault> {
         features: Features::Sparse(rows),
         width,
         has_index_zero,
+        names: Default::default(),
         labels,
     })
 }

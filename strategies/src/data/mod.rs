@@ -13,13 +13,15 @@ mod libsvm;
 mod order;
 mod samples;
 mod source;
+#[cfg(test)]
+mod tests;
 mod text;
 
 use std::ops::Range;
 use std::path::Path;
 
 pub use error::DataError;
-pub use samples::Samples;
+pub(crate) use samples::Samples;
 pub use source::Source;
 
 use crate::model::{Model, Objective};
@@ -32,33 +34,32 @@ const MAX_FEATURES: usize = i32::MAX as usize;
 
 /// What one rank needs of a data set.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Request<'a> {
+pub(crate) struct Request<'a> {
     /// Where the training samples come from.
-    pub source: &'a Source,
+    pub(crate) source: &'a Source,
     /// A file of test samples, in place of any that the source brings.
-    pub test: Option<&'a Path>,
+    pub(crate) test: Option<&'a Path>,
     /// The model, which the data must fit.
     pub model: &'a Model,
     /// Seeds the order of the samples and the generator.
-    pub seed: u64,
+    pub(crate) seed: u64,
     /// The global batch.
-    pub batch: usize,
+    pub(crate) batch: usize,
     /// Without shuffling, step t takes rows t·batch onward, and starts over after the last.
-    pub shuffle: bool,
+    pub(crate) shuffle: bool,
     /// The step of the whole training that the data set calls step 0.
-    pub first_step: usize,
+    pub(crate) first_step: usize,
     /// The slots of each global batch that this rank will ask for.
-    pub slots: Range<usize>,
+    pub(crate) slots: Range<usize>,
     /// This rank holds the test rows whose number modulo `test_parts` is in this range.
-    pub test_part: Range<usize>,
+    pub(crate) test_part: Range<usize>,
     /// Into how many parts the test rows are dealt.
-    pub test_parts: usize,
+    pub(crate) test_parts: usize,
 }
 
 impl<'a> Request<'a> {
     /// All of a source, shuffled with seed 0.
-    pub fn new(source: &'a Source, model: &'a Model, batch: usize) -> Self {
+    pub(crate) fn new(source: &'a Source, model: &'a Model, batch: usize) -> Self {
         Self {
             source,
             test: None,
@@ -74,12 +75,15 @@ impl<'a> Request<'a> {
     }
 
     /// Reads the files to their end and checks them against the model, holding no samples.
-    pub fn check(&self) -> Result<(), DataError> {
-        self.order(&self.read(Share::NONE, Share::NONE)?).map(drop)
+    /// Gives the number of test samples.
+    pub(crate) fn check(&self) -> Result<usize, DataError> {
+        let splits = self.read(Share::NONE, Share::NONE)?;
+        self.order(&splits)?;
+        Ok(splits.test.as_ref().map_or(0, Samples::total))
     }
 
     /// Reads or generates the samples that this rank needs.
-    pub fn load(&self) -> Result<Dataset, DataError> {
+    pub(crate) fn load(&self) -> Result<Dataset, DataError> {
         let test_share = Share::new(self.test_part.clone(), self.test_parts);
         let lanes = Share::new(self.slots.clone(), self.batch);
         let mut share = match self.shuffle || self.pins_rows() || self.slots.is_empty() {
@@ -140,7 +144,7 @@ struct Splits {
 }
 
 /// One rank's part of a data set.
-pub struct Dataset {
+pub(crate) struct Dataset {
     splits: Splits,
     order: Order,
     share: Share,
@@ -149,7 +153,7 @@ pub struct Dataset {
 
 impl Dataset {
     /// The whole of a file or IDX folder, as it is written, with batches of one row in file order.
-    pub fn read(path: &Path) -> Result<Self, DataError> {
+    pub(crate) fn read(path: &Path) -> Result<Self, DataError> {
         let splits = files::read(path, None, None, Share::ALL, Share::ALL)?;
         Ok(Self {
             order: Order::new(splits.train.total(), 1, false, 0),
@@ -160,17 +164,17 @@ impl Dataset {
     }
 
     /// The training samples that this rank holds.
-    pub fn train(&self) -> &Samples {
+    pub(crate) fn train(&self) -> &Samples {
         &self.splits.train
     }
 
     /// This rank's part of the test samples, if the data has any.
-    pub fn test(&self) -> Option<&Samples> {
+    pub(crate) fn test(&self) -> Option<&Samples> {
         self.splits.test.as_ref()
     }
 
     /// The label of each class, in the order of their numbers.
-    pub fn classes(&self) -> &[String] {
+    pub(crate) fn classes(&self) -> &[String] {
         &self.splits.classes
     }
 
@@ -178,13 +182,19 @@ impl Dataset {
     ///
     /// # Panics
     /// May panic if the slot was not requested.
-    pub fn row(&self, step: usize, slot: usize) -> usize {
+    pub(crate) fn row(&self, step: usize, slot: usize) -> usize {
         self.share
             .position(self.order.row(self.first_step + step, slot))
     }
 
     /// Writes the features and labels of some slots of a step's global batch.
-    pub fn fill(&self, step: usize, slots: Range<usize>, features: &mut [f32], labels: &mut [i32]) {
+    pub(crate) fn fill(
+        &self,
+        step: usize,
+        slots: Range<usize>,
+        features: &mut [f32],
+        labels: &mut [i32],
+    ) {
         let rows = slots.map(|slot| self.row(step, slot));
         self.train().gather(rows, features, labels);
     }

@@ -39,7 +39,7 @@ pub(super) fn append<T: Copy>(vector: &mut Vec<T>, values: &[T]) -> Result<(), F
 }
 
 /// The rows of one split that a rank holds, numbered from 0.
-pub struct Samples {
+pub(crate) struct Samples {
     pub(super) features: Features,
     pub(super) width: usize,
     pub(super) labels: Vec<i32>,
@@ -48,37 +48,37 @@ pub struct Samples {
 
 impl Samples {
     /// The number of rows held.
-    pub fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.labels.len()
     }
 
     /// Whether no row is held.
-    pub fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.labels.is_empty()
     }
 
     /// The number of rows in the whole split, held or not.
-    pub fn total(&self) -> usize {
+    pub(crate) fn total(&self) -> usize {
         self.total
     }
 
     /// The number of features of a row.
-    pub fn width(&self) -> usize {
+    pub(crate) fn width(&self) -> usize {
         self.width
     }
 
     /// The class of each row held.
-    pub fn labels(&self) -> &[i32] {
+    pub(crate) fn labels(&self) -> &[i32] {
         &self.labels
     }
 
     /// Whether zeros take no memory.
-    pub fn is_sparse(&self) -> bool {
+    pub(crate) fn is_sparse(&self) -> bool {
         matches!(self.features, Features::Sparse(_))
     }
 
     /// The memory that the rows held take.
-    pub fn bytes(&self) -> usize {
+    pub(crate) fn bytes(&self) -> usize {
         let features = match &self.features {
             Features::Bytes(values) => values.len(),
             Features::Dense(values) => size_of_val(&values[..]),
@@ -88,7 +88,7 @@ impl Samples {
     }
 
     /// Writes rows one after another as dense features, and their classes.
-    pub fn gather(
+    pub(crate) fn gather(
         &self,
         rows: impl ExactSizeIterator<Item = usize>,
         features: &mut [f32],
@@ -103,7 +103,7 @@ impl Samples {
     }
 
     /// Writes one row as dense features.
-    pub fn copy_row(&self, row: usize, out: &mut [f32]) {
+    pub(crate) fn copy_row(&self, row: usize, out: &mut [f32]) {
         let range = row * self.width..(row + 1) * self.width;
         match &self.features {
             Features::Bytes(values) => {
@@ -120,7 +120,7 @@ impl Samples {
     }
 
     /// Visits the index and value of each feature of a row that is not zero.
-    pub fn for_each_nonzero(&self, row: usize, mut visit: impl FnMut(usize, f32)) {
+    pub(crate) fn for_each_nonzero(&self, row: usize, mut visit: impl FnMut(usize, f32)) {
         let range = row * self.width..(row + 1) * self.width;
         let visit = |(feature, value): (usize, f32)| {
             if value != 0.0 {

@@ -15,6 +15,11 @@ const BUFFER: usize = 1 << 16;
 
 /// The bytes of a file, unpacked if it is gzipped.
 pub(super) fn open(path: &Path) -> io::Result<Box<dyn BufRead>> {
+    if !path.metadata()?.is_file() {
+        return Err(io::Error::other(
+            "it is not a regular file; a pipe will not do, since every rank reads it again",
+        ));
+    }
     let mut file = BufReader::with_capacity(BUFFER, File::open(path)?);
     Ok(match file.fill_buf()? {
         [0x1f, 0x8b, ..] => Box::new(BufReader::with_capacity(BUFFER, MultiGzDecoder::new(file))),
@@ -72,6 +77,16 @@ impl<R: Read> Read for LineEnds<R> {
 
 pub(super) fn number<T: FromStr>(text: &[u8]) -> Option<T> {
     str::from_utf8(text).ok()?.parse().ok()
+}
+
+/// Whether a cell is empty, or holds what programs write in place of a value.
+pub(super) fn is_missing(text: &[u8]) -> bool {
+    let markers = [
+        "", "?", "na", "n/a", "nan", "null", "#n/a", "#value!", "#div/0!",
+    ];
+    markers
+        .iter()
+        .any(|marker| text.eq_ignore_ascii_case(marker.as_bytes()))
 }
 
 /// The value of a feature, or why it has none.

@@ -9,12 +9,12 @@ use dmlbench_kernels::{
 };
 
 use super::activations::Activations;
+use super::factors::FactorStore;
 use super::feed::{Feed, Wanted};
 use super::parameters::Parameters;
 use super::slicer::Slicer;
 use crate::model::Model;
 use crate::plan::{Bucket, Slice};
-use crate::sync::Factors;
 
 /// A rank's part of one microbatch.
 #[derive(Clone, Copy, Debug)]
@@ -34,7 +34,7 @@ pub(crate) struct Network {
     pub(crate) parameters: Parameters,
     pub(super) activations: Activations,
     /// By layer: where factors are kept in place of a weight gradient.
-    pub(crate) factors: BTreeMap<usize, Factors>,
+    pub(crate) factors: BTreeMap<usize, FactorStore>,
     /// By layer: what cuts the gradient of its output into slices.
     pub(super) slicers: BTreeMap<usize, Slicer>,
     /// One over the global batch, or `None` while evaluating.
@@ -184,7 +184,7 @@ impl Network {
     }
 
     pub(crate) fn bytes(&self) -> usize {
-        let factors = self.factors.values().map(Factors::bytes).sum::<usize>();
+        let factors = self.factors.values().map(FactorStore::bytes).sum::<usize>();
         self.parameters.bytes()
             + self.activations.bytes()
             + factors

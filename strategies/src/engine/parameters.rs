@@ -6,7 +6,7 @@ use dmlbench_kernels::{
     ALIGNMENT, Arena, Buffer, DType, Device, Lease, Result, Sgd, Span, SpanMut, Update,
 };
 
-use super::{Rank, Snapshot};
+use super::{Origin, Rank, Snapshot};
 use crate::Options;
 use crate::model::Model;
 
@@ -94,10 +94,9 @@ impl Parameters {
 
     /// Goes back to the state that a group's training starts from.
     pub(crate) fn initialise(&mut self, this: &mut Rank, group: usize) -> crate::Result<()> {
-        let first = self.offsets.first_layer;
+        let (first, mut origin) = (self.offsets.first_layer, Origin::open(this.options, group)?);
         for layer in first..first + self.offsets.ranges.len() {
-            let state = Snapshot::initial(this.options, group, layer..layer + 1)?;
-            self.import(this.device, layer, &state)?;
+            self.import(this.device, layer, &origin.layer(layer)?)?;
         }
         Ok(())
     }

@@ -24,6 +24,7 @@ pub(crate) struct Rank<'a> {
     pub(super) totals: Buffer,
     /// Payload sent to neighbouring stages, so far.
     pub(super) pipeline_bytes: u64,
+    is_worker: bool,
 }
 
 impl<'a> Rank<'a> {
@@ -49,6 +50,7 @@ impl<'a> Rank<'a> {
             conditions: Conditions::new(options, comm.rank(), layout.workers()),
             totals: device.alloc(DType::F64, 2)?,
             pipeline_bytes: 0,
+            is_worker: comm.rank() < layout.workers(),
             options,
             comm,
             device,
@@ -63,6 +65,15 @@ impl<'a> Rank<'a> {
             self.clock.tick(self.device, Activity::Delay)?;
         }
         Ok(())
+    }
+
+    /// Charges the time since the last mark to messages. A dedicated server's time is no step's.
+    pub(crate) fn end_transfer(&mut self) -> Result<()> {
+        let activity = match self.is_worker {
+            true => Activity::Transfer,
+            false => Activity::Pause,
+        };
+        self.clock.tick(self.device, activity)
     }
 
     /// Waits for `rows` samples from an emulated reader that runs `ahead` samples ahead.

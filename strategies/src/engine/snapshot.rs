@@ -1,17 +1,15 @@
-//! A layer's state on the host: how it starts, how it moves between ranks, and how it ends.
+//! A layer's state on the host: how it moves between ranks, and how it ends.
 
 use std::collections::BTreeMap;
-use std::hash::{DefaultHasher, Hasher};
-use std::ops::Range;
 use std::path::Path;
 
 use dmlbench_collectives::{Communicator, ReduceOp};
 use itertools::Itertools;
 
-use super::{Activity, Executor, Rank, Stepper};
+use super::{Executor, Rank, Stepper};
 use crate::checkpoint::{self, Replica};
 use crate::plan::{Layout, Plan};
-use crate::{Error, Options, Result, weights};
+use crate::{Error, Result, keyed, weights};
 
 /// Values in one message, well below the transport's limit.
 const MESSAGE_LEN: usize = 1 << 24;
@@ -23,25 +21,6 @@ const TAG: u16 = 16;
 pub(crate) struct Snapshot {
     pub(crate) weights: Vec<f32>,
     pub(crate) velocity: Vec<f32>,
-}
-
-impl Snapshot {
-    /// The state that some layers of a group start from.
-    pub(crate) fn initial(options: &Options, group: usize, layers: Range<usize>) -> Result<Self> {
-        let model = &options.model;
-        if let Some(path) = &options.resume_from {
-            return checkpoint::read(path, group, model.parameter_range(layers));
-        }
-        let mut values = vec![0.0; model.parameter_range(layers.clone()).len()];
-        match &options.init {
-            Some(path) => weights::load(path, model, layers, &mut values)?,
-            None => weights::initial(model, options.seed, layers, &mut values),
-        }
-        Ok(Self {
-            weights: values,
-            velocity: Vec::new(),
-        })
-    }
 }
 
 impl Executor {
@@ -116,7 +95,7 @@ impl Stepper {
         let flag = extremes.len() - 1;
         for layer in self.plan().layout.layers(this.comm.rank()) {
             let weights = self.export(this.device, layer)?.weights;
-            let hash = checksum(bytemuck::cast_slice(&weights)) as i64;
+            let hash = checksum(weights.iter().map(|weight| weight.to_bits().into())) as i64;
             (extremes[2 * layer], extremes[2 * layer + 1]) = (hash, !hash);
             extremes[flag] = extremes[flag].max(i64::from(weights.iter().any(|w| !w.is_finite())));
         }
@@ -132,7 +111,7 @@ impl Stepper {
             Some(layer) => Err(Error::Wrong(format!(
                 "the replicas of layer {layer} ended with different weights"
             ))),
-            None => Ok(Some(checksum(bytemuck::cast_slice(&extremes)))),
+            None => Ok(Some(checksum(extremes.iter().map(|&hash| hash as u64)))),
         }
     }
 
@@ -170,15 +149,7 @@ impl Stepper {
                 &replicas,
             )?;
         }
-        let is_worker = comm.rank() < self.plan().layout.workers();
-        this.clock.tick(
-            this.device,
-            if is_worker {
-                Activity::Transfer
-            } else {
-                Activity::Pause
-            },
-        )
+        this.end_transfer()
     }
 
     /// A group's state on rank 0, and nothing elsewhere.
@@ -230,8 +201,10 @@ fn receive(comm: &Communicator, from: usize, values: &mut [f32]) -> Result<()> {
     Ok(values.chunks_mut(MESSAGE_LEN).try_for_each(receive)?)
 }
 
-fn checksum(bytes: &[u8]) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    hasher.write(bytes);
-    hasher.finish()
+/// Results files keep it, so it must not change with the compiler, as the standard hasher may.
+fn checksum(values: impl Iterator<Item = u64>) -> u64 {
+    let hashes = values
+        .zip(0..)
+        .map(|(value, index)| keyed::draw(value, index));
+    hashes.fold(0, u64::wrapping_add)
 }

@@ -1,7 +1,7 @@
 //! The outer loop: choose a layout, warm up, train, test, tune, verify.
 
 use dmlbench_collectives::{Communicator, ReduceOp};
-use dmlbench_kernels::{Device, Place};
+use dmlbench_kernels::{Device, DeviceKind, Place};
 use itertools::Itertools;
 
 use super::clock::Activity;
@@ -18,6 +18,10 @@ use crate::{Options, Outcome, Result, Verdict, consistency};
 pub fn train(options: &Options, comm: &Communicator, device: &mut dyn Device) -> Result<Outcome> {
     options.check_combination(comm.ranks())?;
     let options = &*options.resumed(comm.ranks())?;
+    options.check_device(match device.info().place {
+        Place::Host => DeviceKind::Cpu,
+        _ => DeviceKind::Cuda,
+    })?;
     let precision = device.info().precision;
     require!(
         precision == options.precision,
@@ -59,7 +63,7 @@ fn memory_limit(
     let mut least = [options
         .memory
         .or(device.info().memory)
-        .map_or(i64::MAX, |bytes| bytes as i64)];
+        .map_or(i64::MAX, |bytes| bytes.min(i64::MAX as usize) as i64)];
     comm.combine(&mut least, ReduceOp::Min)?;
     Ok((least != [i64::MAX]).then_some(least[0] as usize))
 }
@@ -67,10 +71,7 @@ fn memory_limit(
 fn count_test_rows(this: &Rank) -> Result<usize> {
     let mut rows = [this.feed.as_ref().map_or(0, Feed::test_rows) as i64];
     this.comm.combine(&mut rows, ReduceOp::Max)?;
-    require!(
-        rows != [0] || !this.options.has_target(),
-        "a target needs test samples, and the data has none; give --test-data, which may be the training file"
-    );
+    this.options.check_test_rows(rows[0] as usize)?;
     Ok(rows[0] as usize)
 }
 

@@ -4,22 +4,16 @@
 //! each z by θ·(onehot − softmax(Wa) − z), where θ = λN / (λN + B‖a‖²) is small enough that the
 //! dual objective never falls. The "gradient" is minus the change in W, for a learning rate of 1.
 
-use std::ops::Range;
-use std::rc::Rc;
-
 use dmlbench_kernels::Device;
 
-use super::matrix::{Matrix, squared_norm};
-use super::{Job, Learner, Score};
+use super::matrix::{Matrix, MatrixModel, squared_norm};
+use super::{Job, Score};
 use crate::Result;
 use crate::consistency::Factors;
-use crate::data::{Dataset, Samples};
-use crate::engine::{Parameters, Rank};
+use crate::data::Samples;
+use crate::engine::zeros;
 
 pub(super) struct DualAscent {
-    matrix: Matrix,
-    data: Rc<Dataset>,
-    slots: Range<usize>,
     batch: usize,
     lambda: f32,
     /// One row for each sample held.
@@ -27,14 +21,11 @@ pub(super) struct DualAscent {
 }
 
 impl DualAscent {
-    pub(super) fn new(job: Job, device: &dyn Device) -> Result<Self> {
+    pub(super) fn new(job: &Job) -> Result<Self> {
         Ok(Self {
-            duals: vec![0.0; job.data.train().len() * job.options.model.classes()],
+            duals: zeros(job.data.train().len() * job.options.model.classes())?,
             batch: job.options.batch,
             lambda: job.options.consistency.lambda(&job.options.model),
-            data: job.data.clone(),
-            slots: job.slots.clone(),
-            matrix: Matrix::new(job, device)?,
         })
     }
 }
@@ -79,31 +70,24 @@ fn score_all(matrix: &mut Matrix, device: &mut dyn Device, samples: &Samples) ->
     Ok(score)
 }
 
-impl Learner for DualAscent {
-    fn parameters(&self) -> &Parameters {
-        &self.matrix.parameters
-    }
-
-    fn parameters_mut(&mut self) -> &mut Parameters {
-        &mut self.matrix.parameters
-    }
-
-    fn compute(&mut self, this: &mut Rank, batch: usize) -> Result<()> {
-        this.await_input(self.slots.len(), self.slots.len())?;
-        let rows: Vec<usize> = self
-            .slots
-            .clone()
-            .map(|slot| self.data.row(batch, slot))
-            .collect();
-        let (samples, mut score) = (self.data.train(), Score::default());
-        predict(&mut self.matrix, this.device, samples, &rows, &mut score)?;
+impl MatrixModel for DualAscent {
+    fn factorise(
+        &mut self,
+        matrix: &mut Matrix,
+        device: &mut dyn Device,
+        batch: usize,
+    ) -> Result<Score> {
+        let data = matrix.data.clone();
+        let rows = Vec::from_iter(matrix.slots.clone().map(|slot| data.row(batch, slot)));
+        let (samples, mut score) = (data.train(), Score::default());
+        predict(matrix, device, samples, &rows, &mut score)?;
         let Factors {
             outputs,
             inputs,
             u,
             v,
             ..
-        } = &mut self.matrix.factors;
+        } = &mut matrix.factors;
         let lambda_n = self.lambda * samples.total() as f32;
         for ((&row, u), v) in rows
             .iter()
@@ -122,33 +106,28 @@ impl Learner for DualAscent {
                 *u = -change / lambda_n;
             }
         }
-        self.matrix.finish(this.device)?;
-        this.add_to_totals(score.0)
+        Ok(score)
     }
 
-    fn test(&mut self, this: &mut Rank) -> Result<Score> {
-        let score = self
-            .data
-            .test()
-            .map(|samples| score_all(&mut self.matrix, this.device, samples));
-        score.unwrap_or(Ok(Score::default()))
-    }
-
-    fn factors(&self) -> Result<Vec<Factors>> {
-        Ok(self.matrix.sent_factors())
+    fn test(&self, matrix: &mut Matrix, device: &mut dyn Device) -> Result<Score> {
+        let data = matrix.data.clone();
+        data.test().map_or(Ok(Score::default()), |samples| {
+            score_all(matrix, device, samples)
+        })
     }
 
     fn duals(&mut self) -> &mut [f32] {
         &mut self.duals
     }
 
-    fn objectives(&mut self, device: &mut dyn Device) -> Result<Option<[f64; 2]>> {
-        let samples = self.data.train();
-        let loss = score_all(&mut self.matrix, device, samples)?.0[0];
+    fn objectives(&self, matrix: &mut Matrix, device: &mut dyn Device) -> Result<Option<[f64; 2]>> {
+        let data = matrix.data.clone();
+        let samples = data.train();
+        let loss = score_all(matrix, device, samples)?.0[0];
         let mut entropy = 0.0;
         for (duals, &label) in self
             .duals
-            .chunks_exact(self.matrix.factors.outputs)
+            .chunks_exact(matrix.factors.outputs)
             .zip(samples.labels())
         {
             let chances = duals
@@ -160,8 +139,7 @@ impl Learner for DualAscent {
                 .map(|p| p * p.ln())
                 .sum::<f64>();
         }
-        let weights = self
-            .matrix
+        let weights = matrix
             .parameters
             .weights
             .lease(..)?

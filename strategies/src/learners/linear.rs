@@ -4,13 +4,10 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use dmlbench_kernels::{Device, Place};
-
 use super::{Form, Job, Learner, Score};
 use crate::Result;
 use crate::data::{Dataset, Samples};
 use crate::engine::{Parameters, Rank};
-use crate::error::require;
 use crate::model::Objective;
 
 pub(super) struct Linear {
@@ -26,29 +23,16 @@ pub(super) struct Linear {
 }
 
 impl Linear {
-    pub(super) fn new(
-        Job {
-            options,
-            data,
-            slots,
-            parameters,
-        }: Job,
-        device: &dyn Device,
-    ) -> Result<Self> {
-        require!(
-            device.info().place == Place::Host,
-            "{} trains on the CPU only; use --device cpu",
-            options.model
-        );
-        Ok(Self {
-            data,
-            slots,
-            form: options.gradient_form(),
-            objective: options.model.objective(),
-            scale: 1.0 / options.batch as f32,
-            parameters,
+    pub(super) fn new(job: Job) -> Self {
+        Self {
+            data: job.data,
+            slots: job.slots,
+            form: job.options.gradient_form(),
+            objective: job.options.model.objective(),
+            scale: 1.0 / job.options.batch as f32,
+            parameters: job.parameters,
             rows: Vec::new(),
-        })
+        }
     }
 
     /// Scores a row, and gives the derivative of its loss by the model's output.

@@ -2,14 +2,99 @@
 //! model finds u, and the gradient is the sum of uvᵀ. Both products run on the device. The bias
 //! stays zero.
 
+use std::ops::Range;
+use std::rc::Rc;
+
 use dmlbench_kernels::{Buffer, DType, Device, Gemm};
 
-use super::{Form, Job};
+use super::{Form, Job, Learner, Score};
 use crate::Result;
 use crate::consistency::Factors;
-use crate::engine::Parameters;
+use crate::data::Dataset;
+use crate::engine::{Parameters, Rank, zeros};
+
+/// What tells one such model from another. The last two methods are those of [`Learner`].
+pub(super) trait MatrixModel {
+    /// Scores this replica's slots of a batch, and leaves their factors in `matrix`.
+    fn factorise(
+        &mut self,
+        matrix: &mut Matrix,
+        device: &mut dyn Device,
+        batch: usize,
+    ) -> Result<Score>;
+
+    fn test(&self, matrix: &mut Matrix, device: &mut dyn Device) -> Result<Score>;
+
+    fn duals(&mut self) -> &mut [f32] {
+        &mut []
+    }
+
+    fn objectives(
+        &self,
+        _matrix: &mut Matrix,
+        _device: &mut dyn Device,
+    ) -> Result<Option<[f64; 2]>> {
+        Ok(None)
+    }
+}
+
+pub(super) fn learner(
+    model: impl MatrixModel + 'static,
+    job: Job,
+    device: &dyn Device,
+) -> Result<Box<dyn Learner>> {
+    let matrix = Matrix::new(job, device)?;
+    Ok(Box::new(Replica { model, matrix }))
+}
+
+struct Replica<M> {
+    model: M,
+    matrix: Matrix,
+}
+
+impl<M: MatrixModel> Learner for Replica<M> {
+    fn parameters(&self) -> &Parameters {
+        &self.matrix.parameters
+    }
+
+    fn parameters_mut(&mut self) -> &mut Parameters {
+        &mut self.matrix.parameters
+    }
+
+    fn compute(&mut self, this: &mut Rank, batch: usize) -> Result<()> {
+        let Self { model, matrix } = self;
+        this.await_input(matrix.rows(), matrix.rows())?;
+        let score = model.factorise(matrix, this.device, batch)?;
+        if matrix.form != Form::Factored {
+            let mut gradient = matrix.parameters.gradient.lease(matrix.factors.range())?;
+            matrix.factors.rebuild(this.device, gradient.span_mut())?;
+        }
+        this.add_to_totals(score.0)
+    }
+
+    fn test(&mut self, this: &mut Rank) -> Result<Score> {
+        self.model.test(&mut self.matrix, this.device)
+    }
+
+    fn factors(&self) -> Vec<Factors> {
+        match self.matrix.form {
+            Form::Factored => vec![self.matrix.factors.clone()],
+            _ => Vec::new(),
+        }
+    }
+
+    fn duals(&mut self) -> &mut [f32] {
+        self.model.duals()
+    }
+
+    fn objectives(&mut self, device: &mut dyn Device) -> Result<Option<[f64; 2]>> {
+        self.model.objectives(&mut self.matrix, device)
+    }
+}
 
 pub(super) struct Matrix {
+    pub(super) data: Rc<Dataset>,
+    pub(super) slots: Range<usize>,
     pub(super) parameters: Parameters,
     /// One row for each of this replica's slots.
     pub(super) factors: Factors,
@@ -19,11 +104,13 @@ pub(super) struct Matrix {
 }
 
 impl Matrix {
-    pub(super) fn new(job: Job, device: &dyn Device) -> Result<Self> {
+    fn new(job: Job, device: &dyn Device) -> Result<Self> {
         let (layer, rows) = (&job.options.model.layers()[0], job.slots.len());
         let (outputs, inputs) = (layer.outputs(), layer.inputs());
         let buffer = |len| device.alloc(DType::F32, len);
         Ok(Self {
+            data: job.data,
+            slots: job.slots,
             parameters: job.parameters,
             u_on_device: buffer(rows * outputs)?,
             v_on_device: buffer(rows * inputs)?,
@@ -31,15 +118,15 @@ impl Matrix {
                 start: 0,
                 outputs,
                 inputs,
-                u: vec![0.0; rows * outputs],
-                v: vec![0.0; rows * inputs],
+                u: zeros(rows * outputs)?,
+                v: zeros(rows * inputs)?,
             },
             form: job.options.gradient_form(),
         })
     }
 
     pub(super) fn rows(&self) -> usize {
-        self.factors.v.len() / self.factors.inputs
+        self.slots.len()
     }
 
     /// Sets each u to Wv.
@@ -57,27 +144,6 @@ impl Matrix {
             self.u_on_device.span_mut(),
         )?;
         Ok(device.copy(self.u_on_device.span(), (&mut self.factors.u[..]).into())?)
-    }
-
-    /// Multiplies the factors out, unless they travel as they are.
-    pub(super) fn finish(&mut self, device: &mut dyn Device) -> Result<()> {
-        match self.form {
-            Form::Factored => Ok(()),
-            _ => self.factors.rebuild(
-                device,
-                self.parameters
-                    .gradient
-                    .lease(self.factors.range())?
-                    .span_mut(),
-            ),
-        }
-    }
-
-    pub(super) fn sent_factors(&self) -> Vec<Factors> {
-        (self.form == Form::Factored)
-            .then(|| self.factors.clone())
-            .into_iter()
-            .collect()
     }
 }
 

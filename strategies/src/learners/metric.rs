@@ -2,17 +2,13 @@
 //!
 //! A pair of one class costs ‖Wv‖², and a pair of two classes λ·max(0, 1 − ‖Wv‖²).
 
-use std::ops::Range;
-use std::rc::Rc;
-
 use dmlbench_kernels::Device;
 
-use super::matrix::{Matrix, squared_norm};
-use super::{Job, Learner, Score};
+use super::matrix::{Matrix, MatrixModel, squared_norm};
+use super::{Job, Score};
 use crate::Result;
 use crate::consistency::Factors;
-use crate::data::{Dataset, Samples};
-use crate::engine::{Parameters, Rank};
+use crate::data::Samples;
 
 /// How many samples are tried as a partner before any will do.
 const CANDIDATES: usize = 64;
@@ -20,23 +16,8 @@ const CANDIDATES: usize = 64;
 const NEAR: f32 = 0.5;
 
 pub(super) struct Metric {
-    matrix: Matrix,
-    data: Rc<Dataset>,
-    slots: Range<usize>,
     scale: f32,
     lambda: f32,
-}
-
-impl Metric {
-    pub(super) fn new(job: Job, device: &dyn Device) -> Result<Self> {
-        Ok(Self {
-            scale: 1.0 / job.options.batch as f32,
-            lambda: job.options.consistency.lambda(&job.options.model),
-            data: job.data.clone(),
-            slots: job.slots.clone(),
-            matrix: Matrix::new(job, device)?,
-        })
-    }
 }
 
 /// `row(0)` and a later row: of its class if `turn` is even, and of another class if not.
@@ -55,28 +36,31 @@ fn pair(samples: &Samples, turn: usize, row: impl Fn(usize) -> usize) -> [usize;
 }
 
 impl Metric {
+    pub(super) fn new(job: &Job) -> Self {
+        Self {
+            scale: 1.0 / job.options.batch as f32,
+            lambda: job.options.consistency.lambda(&job.options.model),
+        }
+    }
+
     /// Scores some pairs, and leaves the factors of their gradient.
     fn judge(
-        &mut self,
+        &self,
+        matrix: &mut Matrix,
         device: &mut dyn Device,
-        test: bool,
+        samples: &Samples,
         pairs: &[[usize; 2]],
         score: &mut Score,
     ) -> Result<()> {
-        let samples = self
-            .data
-            .test()
-            .filter(|_| test)
-            .unwrap_or(self.data.train());
         for (&[first, second], v) in pairs
             .iter()
-            .zip(self.matrix.factors.v.chunks_exact_mut(samples.width()))
+            .zip(matrix.factors.v.chunks_exact_mut(samples.width()))
         {
             samples.copy_row(first, v);
             samples.for_each_nonzero(second, |feature, value| v[feature] -= value);
         }
-        self.matrix.project(device)?;
-        let Factors { u, outputs, .. } = &mut self.matrix.factors;
+        matrix.project(device)?;
+        let Factors { u, outputs, .. } = &mut matrix.factors;
         for (&[first, second], u) in pairs.iter().zip(u.chunks_exact_mut(*outputs)) {
             let (similar, distance) = (
                 samples.labels()[first] == samples.labels()[second],
@@ -94,46 +78,32 @@ impl Metric {
     }
 }
 
-impl Learner for Metric {
-    fn parameters(&self) -> &Parameters {
-        &self.matrix.parameters
-    }
-
-    fn parameters_mut(&mut self) -> &mut Parameters {
-        &mut self.matrix.parameters
-    }
-
-    fn compute(&mut self, this: &mut Rank, batch: usize) -> Result<()> {
-        this.await_input(self.slots.len(), self.slots.len())?;
+impl MatrixModel for Metric {
+    fn factorise(
+        &mut self,
+        matrix: &mut Matrix,
+        device: &mut dyn Device,
+        batch: usize,
+    ) -> Result<Score> {
+        let (data, mut score) = (matrix.data.clone(), Score::default());
         let of_slot = |slot| {
-            pair(self.data.train(), batch + slot, |later| {
-                self.data.row(batch + later, slot)
+            pair(data.train(), batch + slot, |later| {
+                data.row(batch + later, slot)
             })
         };
-        let (pairs, mut score) = (
-            Vec::from_iter(self.slots.clone().map(of_slot)),
-            Score::default(),
-        );
-        self.judge(this.device, false, &pairs, &mut score)?;
-        self.matrix.finish(this.device)?;
-        this.add_to_totals(score.0)
-    }
-
-    fn test(&mut self, this: &mut Rank) -> Result<Score> {
-        let (mut pairs, mut score) = (Vec::new(), Score::default());
-        if let Some(samples) = self.data.test() {
-            pairs.extend(
-                (0..samples.len())
-                    .map(|row| pair(samples, row, |later| (row + later) % samples.len())),
-            );
-        }
-        for pairs in pairs.chunks(self.slots.len()) {
-            self.judge(this.device, true, pairs, &mut score)?;
-        }
+        let pairs = Vec::from_iter(matrix.slots.clone().map(of_slot));
+        self.judge(matrix, device, data.train(), &pairs, &mut score)?;
         Ok(score)
     }
 
-    fn factors(&self) -> Result<Vec<Factors>> {
-        Ok(self.matrix.sent_factors())
+    fn test(&self, matrix: &mut Matrix, device: &mut dyn Device) -> Result<Score> {
+        let (data, mut score) = (matrix.data.clone(), Score::default());
+        if let Some(samples) = data.test() {
+            let of_row = |row| pair(samples, row, |later| (row + later) % samples.len());
+            for pairs in Vec::from_iter((0..samples.len()).map(of_row)).chunks(matrix.rows()) {
+                self.judge(matrix, device, samples, pairs, &mut score)?;
+            }
+        }
+        Ok(score)
     }
 }

@@ -68,8 +68,8 @@ pub(crate) trait Learner {
     }
 
     /// The factors of the latest gradient, in the order of the parameters.
-    fn factors(&self) -> Result<Vec<Factors>> {
-        Ok(Vec::new())
+    fn factors(&self) -> Vec<Factors> {
+        Vec::new()
     }
 
     /// The dual variables of this replica's samples, which training changes as it does weights.
@@ -112,8 +112,10 @@ pub(crate) fn open(plan: &Plan, this: &mut Rank) -> Result<Box<dyn Learner>> {
         parameters: Parameters::whole(this.device, options)?,
     };
     Ok(match options.model.objective() {
-        Objective::DualCrossEntropy => Box::new(dual::DualAscent::new(job, this.device)?),
-        Objective::Metric => Box::new(metric::Metric::new(job, this.device)?),
-        _ => Box::new(linear::Linear::new(job, this.device)?),
+        Objective::DualCrossEntropy => {
+            matrix::learner(dual::DualAscent::new(&job)?, job, this.device)?
+        }
+        Objective::Metric => matrix::learner(metric::Metric::new(&job), job, this.device)?,
+        _ => Box::new(linear::Linear::new(job)),
     })
 }

@@ -1,13 +1,11 @@
 //! A network that the engine runs, under a plan with no buckets: its program then ends with the
 //! backward pass.
 
-use dmlbench_kernels::Layer as Operation;
-
-use super::{Form, Learner, Score};
+use super::{Learner, Score};
+use crate::Result;
 use crate::consistency::Factors;
-use crate::engine::{Executor, Parameters, Rank};
+use crate::engine::{Executor, FactorStore, Parameters, Rank};
 use crate::plan::Plan;
-use crate::{Result, Sfb, sync};
 
 pub(super) struct Replica {
     executor: Executor,
@@ -20,10 +18,8 @@ impl Replica {
         let (options, rows) = (this.options, plan.layout.samples(this.comm.rank()));
         let mut executor = Executor::new(plan, this)?;
         for (index, layer) in options.model.layers().iter().enumerate() {
-            let wanted = options.gradient_form() == Form::Factored
-                && (options.factor_choice() != Sfb::Auto || options.factors_beat_ring(layer));
-            if wanted && matches!(layer.operation, Operation::Dense { .. }) {
-                let factors = sync::Factors::new(this.device, layer, &[rows], 0)?;
+            if options.sends_factors(layer) {
+                let factors = FactorStore::new(this.device, layer, &[rows], 0)?;
                 executor.network.factors.insert(index, factors);
             }
         }
@@ -93,8 +89,8 @@ impl Learner for Replica {
         Ok(Score([totals[0], totals[1]]))
     }
 
-    fn factors(&self) -> Result<Vec<Factors>> {
-        Ok(self.factors.clone())
+    fn factors(&self) -> Vec<Factors> {
+        self.factors.clone()
     }
 
     fn forget_graphs(&mut self, this: &Rank) {

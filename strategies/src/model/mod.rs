@@ -13,6 +13,7 @@ use std::str::FromStr;
 use dmlbench_kernels::Image;
 use serde::{Deserialize, Serialize};
 
+#[doc(hidden)]
 pub use layer::Layer;
 
 /// The most layers in a model.
@@ -29,8 +30,7 @@ pub struct ModelError(String);
 
 /// What training minimises. All but the first belong to models of one dense layer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Objective {
+pub(crate) enum Objective {
     /// The mean softmax cross-entropy of the outputs.
     CrossEntropy,
     /// Logistic regression of two classes on one output.
@@ -48,7 +48,7 @@ pub enum Objective {
 /// ```
 /// # use dmlbench_strategies::model::Model;
 /// let model: Model = "input 1x28x28; conv 3x3 pad 1, 8 channels; relu; maxpool 2; dense 10".parse()?;
-/// assert_eq!(model.layers().len(), 3);
+/// assert_eq!(model.parameters(), 15_770);
 /// assert_eq!("vgg19".parse::<Model>()?.parameters(), 143_667_240);
 /// # Ok::<(), dmlbench_strategies::model::ModelError>(())
 /// ```
@@ -59,26 +59,34 @@ pub struct Model {
     objective: Objective,
     input: Image,
     layers: Vec<Layer>,
+    /// By layer, and once more: the sum of the inputs of all layers before it.
+    inputs_before: Vec<usize>,
 }
 
 impl Model {
     /// The layers, of which there is at least one. The last is dense, with no activation.
+    #[doc(hidden)]
     pub fn layers(&self) -> &[Layer] {
         &self.layers
     }
 
     /// The shape of one sample; a plain vector is an image of one pixel.
-    pub fn input(&self) -> Image {
+    pub(crate) fn input(&self) -> Image {
         self.input
     }
 
     /// What training minimises.
-    pub fn objective(&self) -> Objective {
+    pub(crate) fn objective(&self) -> Objective {
         self.objective
     }
 
+    /// Whether it is a classifier of two classes, which works on sparse samples on the host.
+    pub(crate) fn is_linear(&self) -> bool {
+        matches!(self.objective, Objective::Logistic | Objective::Hinge)
+    }
+
     /// The most classes that the model can tell apart.
-    pub fn classes(&self) -> usize {
+    pub(crate) fn classes(&self) -> usize {
         match self.objective {
             Objective::Logistic | Objective::Hinge => 2,
             Objective::Metric => usize::MAX,
@@ -87,7 +95,7 @@ impl Model {
     }
 
     /// Values per sample after the last layer.
-    pub fn outputs(&self) -> usize {
+    pub(crate) fn outputs(&self) -> usize {
         self.layers[self.layers.len() - 1].outputs()
     }
 
@@ -97,12 +105,18 @@ impl Model {
     }
 
     /// Where the parameters of some consecutive layers lie in the flat vector.
+    #[doc(hidden)]
     pub fn parameter_range(&self, layers: Range<usize>) -> Range<usize> {
         let start = |layer: usize| {
             let layer = self.layers.get(layer);
             layer.map_or(self.parameters(), |layer| layer.weights.start)
         };
         start(layers.start)..start(layers.end)
+    }
+
+    /// The values that one sample brings to some consecutive layers, summed over them.
+    pub(crate) fn summed_inputs(&self, layers: Range<usize>) -> usize {
+        self.inputs_before[layers.end] - self.inputs_before[layers.start]
     }
 
     /// Floating-point operations of one sample's forward and backward pass.
@@ -119,7 +133,12 @@ impl FromStr for Model {
     fn from_str(text: &str) -> Result<Self, ModelError> {
         let (objective, items) = parse::items(text).map_err(ModelError)?;
         let (input, layers) = build::layers(&items).map_err(ModelError)?;
+        let mut inputs_before = vec![0];
+        for (index, layer) in layers.iter().enumerate() {
+            inputs_before.push(inputs_before[index] + layer.inputs());
+        }
         Ok(Self {
+            inputs_before,
             description: text.trim().to_owned(),
             objective,
             input,

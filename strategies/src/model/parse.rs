@@ -33,7 +33,7 @@ pub(super) fn items(text: &str) -> Result<(Objective, Vec<(String, Item)>), Stri
     if text.len() > MAX_TEXT {
         return Err(format!("a description may have at most {MAX_TEXT} bytes"));
     }
-    let text = text.trim().to_lowercase();
+    let text = text.trim_start_matches('\u{feff}').trim().to_lowercase();
     let (objective, list) = match text.split_once(':') {
         Some(("mlp", widths)) => (Objective::CrossEntropy, perceptron(widths, "relu")?),
         Some(("mlp-sigmoid", widths)) => (Objective::CrossEntropy, perceptron(widths, "sigmoid")?),
@@ -48,7 +48,7 @@ pub(super) fn items(text: &str) -> Result<(Objective, Vec<(String, Item)>), Stri
         ),
     };
     let entries = list
-        .lines()
+        .split(['\n', '\r'])
         .flat_map(|line| line.split('#').next().unwrap_or_default().split(';'))
         .map(str::trim)
         .filter(|entry| !entry.is_empty());
@@ -89,8 +89,9 @@ fn perceptron(widths: &str, activation: &str) -> Result<String, String> {
 }
 
 fn item(entry: &str) -> Result<Item, String> {
+    let entry = entry.replace('×', "x").replace(" x ", "x");
     let words: Vec<&str> = entry
-        .split(|c: char| c.is_whitespace() || c == ',')
+        .split(|c: char| c.is_whitespace() || c == ',' || c == '=')
         .filter(|word| !word.is_empty())
         .collect();
     match words[..] {
@@ -158,7 +159,7 @@ fn square(text: &str) -> Result<usize, String> {
 }
 
 fn sizes(text: &str) -> Result<Vec<usize>, String> {
-    text.split(['x', '×']).map(size).collect()
+    text.split('x').map(size).collect()
 }
 
 fn size(text: &str) -> Result<usize, String> {

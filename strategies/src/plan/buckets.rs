@@ -94,8 +94,18 @@ impl Options {
             .segment(self.segment)
     }
 
+    /// Whether a layer sends its sufficient factors in place of its gradient.
+    pub(crate) fn sends_factors(&self, layer: &Layer) -> bool {
+        matches!(layer.operation, Operation::Dense { .. })
+            && match self.factor_choice() {
+                Sfb::On => true,
+                Sfb::Auto => self.factors_beat_ring(layer),
+                Sfb::Off => self.consistency.push_factors,
+            }
+    }
+
     /// With B samples on each of P ranks, factors beat the ring when P·B·(J + D) < 2·J·D.
-    pub(crate) fn factors_beat_ring(&self, dense: &Layer) -> bool {
+    fn factors_beat_ring(&self, dense: &Layer) -> bool {
         let (inputs, outputs) = (dense.inputs(), dense.outputs());
         self.batch * (inputs + outputs) * self.precision.dtype().size()
             < 2 * inputs * outputs * size_of::<f32>()
@@ -162,12 +172,8 @@ fn method(layer: &Layer, holders: usize, layout: &Layout, options: &Options) -> 
     if options.sync_every > 1 && layout.groups.len() > 1 {
         return Method::Periodic;
     }
-    if !matches!(layer.operation, Operation::Dense { .. }) {
-        return Method::Allreduce;
-    }
-    match options.factor_choice() {
-        Sfb::On => Method::Factors,
-        Sfb::Auto if options.factors_beat_ring(layer) => Method::Factors,
-        Sfb::Auto | Sfb::Off => Method::Allreduce,
+    match options.sends_factors(layer) {
+        true => Method::Factors,
+        false => Method::Allreduce,
     }
 }

@@ -9,7 +9,7 @@ use crate::{Error, Options, Result, Strategy};
 
 impl Plan {
     /// The best plan on `grid` under `costs` in which no rank needs more than `memory` bytes.
-    pub fn fitting(
+    pub(crate) fn fitting(
         options: &Options,
         grid: &Grid,
         costs: &Costs,
@@ -32,7 +32,7 @@ impl Plan {
         )))
     }
 
-    /// Bytes that `rank` allocates for the model: its [`Footprint`] and any sufficient factors.
+    /// Bytes that `rank` allocates for the model: its footprint and any sufficient factors.
     pub fn memory(&self, options: &Options, rank: usize) -> f64 {
         let model = &options.model;
         let factored = self

@@ -4,24 +4,23 @@ use std::ops::Range;
 
 use super::{Layout, Schedule};
 use crate::Options;
-use crate::model::{Model, Objective};
+use crate::model::Model;
 
 /// The sizes that decide one rank's memory.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Footprint {
+pub(crate) struct Footprint {
     /// The layers that it holds.
-    pub layers: Range<usize>,
+    pub(crate) layers: Range<usize>,
     /// The most rows that it takes from one microbatch.
-    pub rows: usize,
+    pub(crate) rows: usize,
     /// Microbatches between their forward and backward pass.
-    pub live: usize,
+    pub(crate) live: usize,
     /// Microbatches at its edges: one more, which arrives during the turn before its own.
-    pub ports: usize,
+    pub(crate) ports: usize,
     /// Forward passes of later steps that it has made when a step ends.
-    pub lead: usize,
+    pub(crate) lead: usize,
     /// Earlier versions of the weights that it keeps.
-    pub stashes: usize,
+    pub(crate) stashes: usize,
 }
 
 /// The buffers between two layers.
@@ -33,7 +32,7 @@ pub(crate) struct Boundary {
 
 impl Footprint {
     /// Of stage `stage` of `stages`, taking up to `rows` rows from each of `microbatches`.
-    pub fn new(
+    pub(crate) fn new(
         schedule: Schedule,
         (stage, stages): (usize, usize),
         layers: Range<usize>,
@@ -58,7 +57,7 @@ impl Footprint {
     }
 
     /// Of one rank. A server has room for every layer and for no sample.
-    pub fn of(layout: &Layout, schedule: Schedule, model: &Model, rank: usize) -> Self {
+    pub(crate) fn of(layout: &Layout, schedule: Schedule, model: &Model, rank: usize) -> Self {
         let Some(position) = layout.position(rank) else {
             return Self::new(Schedule::GPipe, (0, 1), 0..model.layers().len(), 0, 1);
         };
@@ -75,34 +74,56 @@ impl Footprint {
     }
 
     /// Bytes of weights, gradients, optimizer state and activations.
-    pub fn bytes(&self, model: &Model, options: &Options) -> f64 {
+    pub(crate) fn bytes(&self, model: &Model, options: &Options) -> f64 {
+        let input = self.boundary(model, self.layers.start);
+        self.bytes_above_input(model, options) + self.boundary_bytes(&input, model, options)
+    }
+
+    /// The same without the stage's input. No stage that begins earlier needs less.
+    pub(super) fn bytes_above_input(&self, model: &Model, options: &Options) -> f64 {
         let size = options.precision.dtype().size();
         let shadows = usize::from(size != size_of::<f32>());
         let copies = 2 + usize::from(options.momentum != 0.0) + options.protocol_copies();
         let per_parameter = copies * size_of::<f32>() + (shadows + self.stashes) * size;
-        let values = |b: Boundary| b.width as f64 * (b.value_slots + b.gradient_slots) as f64;
-        let per_row = self.boundaries(model).map(values).sum::<f64>() * size as f64;
         let parameters = model.parameter_range(self.layers.clone()).len();
+        let inner = self.inner(model.summed_inputs(self.layers.start + 1..self.layers.end));
+        parameters as f64 * per_parameter as f64
+            + self.boundary_bytes(&inner, model, options)
+            + self.boundary_bytes(&self.boundary(model, self.layers.end), model, options)
+    }
+
+    fn boundary_bytes(&self, boundary: &Boundary, model: &Model, options: &Options) -> f64 {
         // Linear models read their samples where they lie, which may be sparse.
-        let is_linear = matches!(model.objective(), Objective::Logistic | Objective::Hinge);
-        let rows = if is_linear { 0 } else { self.rows };
-        parameters as f64 * per_parameter as f64 + per_row * rows as f64
+        if model.is_linear() {
+            return 0.0;
+        }
+        let slots = boundary.value_slots + boundary.gradient_slots;
+        boundary.width as f64 * (slots * self.rows * options.precision.dtype().size()) as f64
     }
 
     /// From the input of the first layer to the output of the last.
     pub(crate) fn boundaries(&self, model: &Model) -> impl Iterator<Item = Boundary> {
-        (self.layers.start..=self.layers.end).map(move |boundary| {
-            let at_edge = boundary == self.layers.start || boundary == self.layers.end;
-            let above = model.layers().get(boundary);
-            Boundary {
-                width: above.map_or(model.outputs(), |layer| layer.inputs()),
-                value_slots: if at_edge { self.ports } else { self.live },
-                gradient_slots: match boundary {
-                    0 => 0,
-                    _ if at_edge => self.ports,
-                    _ => 1,
-                },
-            }
-        })
+        (self.layers.start..=self.layers.end).map(move |index| self.boundary(model, index))
+    }
+
+    fn boundary(&self, model: &Model, index: usize) -> Boundary {
+        let above = model.layers().get(index);
+        let width = above.map_or_else(|| model.outputs(), |layer| layer.inputs());
+        if index != self.layers.start && index != self.layers.end {
+            return self.inner(width);
+        }
+        Boundary {
+            width,
+            value_slots: self.ports,
+            gradient_slots: if index == 0 { 0 } else { self.ports },
+        }
+    }
+
+    fn inner(&self, width: usize) -> Boundary {
+        Boundary {
+            width,
+            value_slots: self.live,
+            gradient_slots: 1,
+        }
     }
 }

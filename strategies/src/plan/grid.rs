@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use itertools::Itertools;
 
-use super::{Costs, Crew, Footprint, Layout};
+use super::{Costs, Crew, Fit, Footprint, Layout};
 use crate::error::require;
 use crate::{Options, PerStage, Result, Strategy};
 
@@ -13,25 +13,24 @@ const MICROBATCHES_PER_STAGE: usize = 4;
 
 /// What the options fix of a layout before any cost is known.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Grid {
+pub(crate) struct Grid {
     /// The number of pipelines.
-    pub groups: usize,
+    pub(crate) groups: usize,
     /// The ranks of each.
-    pub width: usize,
+    pub(crate) width: usize,
     /// The stages of each.
-    pub stages: usize,
+    pub(crate) stages: usize,
     /// The pieces of each one's share of the batch.
-    pub microbatches: usize,
+    pub(crate) microbatches: usize,
     /// Dedicated parameter servers.
-    pub servers: usize,
+    pub(crate) servers: usize,
     cuts: Option<Vec<usize>>,
     replicas: Option<Vec<usize>>,
 }
 
 impl Grid {
     /// The grid that `options` ask for on `ranks` ranks. A refusal names the nearest that works.
-    pub fn new(options: &Options, ranks: usize) -> Result<Self> {
+    pub(crate) fn new(options: &Options, ranks: usize) -> Result<Self> {
         let servers = options.servers;
         require!(
             servers < ranks,
@@ -61,18 +60,18 @@ impl Grid {
     }
 
     /// Whether costs decide anything.
-    pub fn has_choice(&self) -> bool {
+    pub(crate) fn has_choice(&self) -> bool {
         self.stages > 1
             && (self.cuts.is_none() || (self.replicas.is_none() && self.width > self.stages))
     }
 
     /// The most samples that a group takes in a step.
-    pub fn group_samples(&self, options: &Options) -> usize {
+    pub(crate) fn group_samples(&self, options: &Options) -> usize {
         options.batch.div_ceil(self.groups)
     }
 
     /// The best layout under `costs` whose stages fit in `memory` bytes each, if any does.
-    pub fn layout(
+    pub(crate) fn layout(
         &self,
         options: &Options,
         costs: &Costs,
@@ -88,24 +87,22 @@ impl Grid {
             slowdown: 1.0,
         };
         let rows = self.group_samples(options).div_ceil(self.microbatches);
-        let allowed = |stage: usize, layers: Range<usize>, replicas: usize| {
+        let fit = |stage: usize, layers: Range<usize>, replicas: usize| {
             let cut = self.cuts.as_ref().and_then(|cuts| cuts.get(stage));
+            if cut.is_some_and(|&cut| cut != layers.end) {
+                return Fit::NorLonger;
+            }
             let (place, rows) = ((stage, self.stages), rows.div_ceil(replicas));
-            let bytes = || {
-                let footprint = Footprint::new(
-                    options.schedule,
-                    place,
-                    layers.clone(),
-                    rows,
-                    self.microbatches,
-                );
-                footprint.bytes(&options.model, options)
-            };
-            cut.is_none_or(|&cut| cut == layers.end)
-                && memory.is_none_or(|limit| bytes() <= limit as f64)
+            let needs = Footprint::new(options.schedule, place, layers, rows, self.microbatches);
+            match memory.map(|limit| limit as f64) {
+                None => Fit::Yes,
+                Some(limit) if needs.bytes(&options.model, options) <= limit => Fit::Yes,
+                Some(limit) if needs.bytes_above_input(&options.model, options) <= limit => Fit::No,
+                Some(_) => Fit::NorLonger,
+            }
         };
         let crews = (0..self.stages).map(crew).collect_vec();
-        let (partition, _) = costs.partition(&crews, self.width, &allowed)?;
+        let (partition, _) = costs.partition(&crews, self.width, &fit)?;
         Some(Layout::new(
             &partition,
             self.groups,

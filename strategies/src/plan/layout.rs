@@ -42,26 +42,25 @@ pub struct Stage {
 
 /// Where a worker sits in a [`Layout`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Position {
+pub(crate) struct Position {
     /// Index of its group.
-    pub group: usize,
+    pub(crate) group: usize,
     /// Index of its stage in that group.
-    pub stage: usize,
+    pub(crate) stage: usize,
 }
 
 /// How one group divides the model and its ranks.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Partition {
+pub(crate) struct Partition {
     /// For each stage, the layer after its last.
-    pub ends: Vec<usize>,
+    pub(crate) ends: Vec<usize>,
     /// For each stage, its number of ranks.
-    pub replicas: Vec<usize>,
+    pub(crate) replicas: Vec<usize>,
 }
 
 impl Layout {
     /// `groups` equal pipelines that share `batch` evenly, followed by `servers` servers.
-    pub fn new(
+    pub(crate) fn new(
         partition: &Partition,
         groups: usize,
         servers: usize,
@@ -87,12 +86,12 @@ impl Layout {
     }
 
     /// The global batch.
-    pub fn batch(&self) -> usize {
+    pub(crate) fn batch(&self) -> usize {
         self.groups.last().map_or(0, |group| group.rows.end)
     }
 
     /// Where `rank` sits, or `None` for a server.
-    pub fn position(&self, rank: usize) -> Option<Position> {
+    pub(crate) fn position(&self, rank: usize) -> Option<Position> {
         let group = rank / (self.workers() / self.groups.len());
         let stages = &self.groups.get(group)?.stages;
         let stage = stages.iter().position(|s| s.ranks.contains(&rank))?;
@@ -100,19 +99,19 @@ impl Layout {
     }
 
     /// The stage at `position`.
-    pub fn stage(&self, position: Position) -> &Stage {
+    pub(crate) fn stage(&self, position: Position) -> &Stage {
         &self.groups[position.group].stages[position.stage]
     }
 
     /// The layers that `rank` holds: none on a server.
-    pub fn layers(&self, rank: usize) -> Range<usize> {
+    pub(crate) fn layers(&self, rank: usize) -> Range<usize> {
         self.position(rank)
             .map_or(0..0, |position| self.stage(position).layers.clone())
     }
 
     /// The rows of the global batch that `rank` computes on in `microbatch`.
     /// Microbatches past the last belong to later steps, which are split the same way.
-    pub fn rows(&self, rank: usize, microbatch: usize) -> Range<usize> {
+    pub(crate) fn rows(&self, rank: usize, microbatch: usize) -> Range<usize> {
         let Some(position) = self.position(rank) else {
             return 0..0;
         };
@@ -127,7 +126,7 @@ impl Layout {
     }
 
     /// How many samples `rank` computes on in a step.
-    pub fn samples(&self, rank: usize) -> usize {
+    pub(crate) fn samples(&self, rank: usize) -> usize {
         self.samples_before(rank, self.microbatches)
     }
 
@@ -143,7 +142,7 @@ impl Layout {
     }
 
     /// The ranks that hold `layer`, in order.
-    pub fn holders(&self, layer: usize) -> Vec<usize> {
+    pub(crate) fn holders(&self, layer: usize) -> Vec<usize> {
         self.groups
             .iter()
             .flat_map(|group| group.holders(layer))
@@ -153,7 +152,7 @@ impl Layout {
 
 impl Group {
     /// The ranks of this group that hold `layer`.
-    pub fn holders(&self, layer: usize) -> Range<usize> {
+    pub(crate) fn holders(&self, layer: usize) -> Range<usize> {
         self.stages
             .iter()
             .find(|stage| stage.layers.contains(&layer))

@@ -1,18 +1,8 @@
 //! Everything about a training step that is decided without running it.
 //!
-//! A [`Grid`] and [`Costs`] give a [`Layout`]. A [`Schedule`] lists the forward and backward turns
-//! of each of its stages, and [`Plan::program`] inserts the transfers, synchronisation and updates.
+//! A `Grid` and `Costs` give a [`Layout`]. A [`Schedule`] lists the forward and backward turns
+//! of each of its stages, and `Plan::program` inserts the transfers, synchronisation and updates.
 //! The engine runs that program; nothing here touches a device or another rank.
-//!
-//! ```
-//! # use dmlbench_strategies::{Options, Strategy, plan::{Action, Plan}};
-//! let mut options = Options::default();
-//! options.strategy = Strategy::Hove;
-//! let plan = Plan::estimated(&options, 4)?;
-//! assert_eq!(plan.layout.to_string(), "2 x (128 samples, cuts 1)");
-//! assert!(plan.program(3).step.contains(&Action::Synchronise(0)));
-//! # Ok::<(), dmlbench_strategies::Error>(())
-//! ```
 
 mod buckets;
 mod fit;
@@ -24,17 +14,24 @@ mod program;
 mod rebalance;
 mod schedule;
 mod straggler;
+#[cfg(test)]
+mod tests;
 
 pub use buckets::{Bucket, Method, Slice};
-pub use footprint::Footprint;
-pub use grid::Grid;
-pub use layout::{Group, Layout, Partition, Position, Stage};
+pub(crate) use footprint::Footprint;
+pub(crate) use grid::Grid;
+pub use layout::{Group, Layout, Stage};
 pub(crate) use layout::{overlap, piece};
-pub use partition::{Costs, Crew, LayerCost};
-pub use program::{Action, Cargo, Pass, Program, Transfer, Work};
-pub use rebalance::Tuner;
-pub use schedule::{Schedule, Turn};
-pub use straggler::Stragglers;
+pub(crate) use partition::Costs;
+pub use program::Pass;
+pub(crate) use program::{Action, Cargo, Transfer, Work};
+pub(crate) use rebalance::Tuner;
+pub use schedule::Schedule;
+pub(crate) use straggler::Stragglers;
+
+use layout::{Partition, Position};
+use partition::{Crew, Fit};
+use schedule::Turn;
 
 use crate::{Options, Result};
 
@@ -55,7 +52,7 @@ pub struct Plan {
 
 impl Plan {
     /// The plan that trains with `options` on `layout`.
-    pub fn new(options: &Options, layout: Layout) -> Self {
+    pub(crate) fn new(options: &Options, layout: Layout) -> Self {
         let layers = options.model.layers().iter();
         Self {
             buckets: buckets::buckets(&options.model, &layout, options),
@@ -78,7 +75,7 @@ impl Plan {
     }
 
     /// The buckets that `rank` takes part in, with their indices.
-    pub fn buckets_of(&self, rank: usize) -> impl Iterator<Item = (usize, &Bucket)> {
+    pub(crate) fn buckets_of(&self, rank: usize) -> impl Iterator<Item = (usize, &Bucket)> {
         let buckets = self.buckets.iter().enumerate();
         buckets.filter(move |(_, bucket)| bucket.members.binary_search(&rank).is_ok())
     }

@@ -4,8 +4,9 @@
 //! layers that take c seconds and hold w bytes, on r replicas in each of G groups, cost
 //! c/r + 2w(n−1)/(nβ) with n = rG, and a cut that a bytes cross costs 2a/β.
 
-use std::collections::BTreeMap;
 use std::ops::{Range, RangeInclusive};
+
+use itertools::{Itertools, iproduct};
 
 use super::{Grid, Partition};
 use crate::Options;
@@ -17,38 +18,73 @@ const NOMINAL_BYTES: f64 = 1e10;
 
 /// What one layer costs in a step of one group.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct LayerCost {
+pub(crate) struct LayerCost {
     /// Its forward pass, backward pass and update on one rank.
-    pub seconds: f64,
+    pub(crate) seconds: f64,
     /// The size of its gradient.
-    pub weight_bytes: f64,
+    pub(crate) weight_bytes: f64,
     /// The size of its output.
-    pub output_bytes: f64,
+    pub(crate) output_bytes: f64,
 }
 
 /// A partitioning problem.
 #[derive(Clone, Debug)]
-pub struct Costs {
+pub(crate) struct Costs {
     /// One for each layer of the model.
-    pub layers: Vec<LayerCost>,
+    pub(crate) layers: Vec<LayerCost>,
     /// Bytes per second that a rank can send.
-    pub bandwidth: f64,
+    pub(crate) bandwidth: f64,
     /// How many groups hold each stage.
-    pub groups: usize,
+    pub(crate) groups: usize,
 }
 
 /// The ranks on offer for one stage.
 #[derive(Clone, Debug)]
-pub struct Crew {
+pub(crate) struct Crew {
     /// How many it may have.
-    pub replicas: RangeInclusive<usize>,
+    pub(crate) replicas: RangeInclusive<usize>,
     /// How many times longer than [`LayerCost::seconds`] they take.
-    pub slowdown: f64,
+    pub(crate) slowdown: f64,
+}
+
+/// Whether a stage is allowed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Fit {
+    Yes,
+    No,
+    /// No, and nor is any that begins earlier and ends with it.
+    NorLonger,
+}
+
+/// Judges a stage by its number, its layers and its replicas.
+type Judge<'a> = &'a dyn Fn(usize, Range<usize>, usize) -> Fit;
+
+/// The best way for some stages to take a number of layers and of ranks.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+struct Way {
+    bottleneck: f64,
+    /// What all but the last of them take.
+    layers_before: usize,
+    ranks_before: usize,
+}
+
+/// The ways of the first few stages, for all that they can take and leave enough to the others.
+struct Table {
+    layers: Range<usize>,
+    ranks: Range<usize>,
+    ways: Vec<Option<Way>>,
+}
+
+impl Table {
+    fn get(&self, layers: usize, ranks: usize) -> Option<Way> {
+        let row = (self.layers.contains(&layers)).then(|| layers - self.layers.start)?;
+        self.ways[row * self.ranks.len() + ranks - self.ranks.start]
+    }
 }
 
 impl Costs {
     /// The costs on `grid`, from each layer's `seconds` for a group's share of a step.
-    pub fn new(options: &Options, grid: &Grid, seconds: &[f64], bandwidth: f64) -> Self {
+    pub(crate) fn new(options: &Options, grid: &Grid, seconds: &[f64], bandwidth: f64) -> Self {
         let value_bytes = (grid.group_samples(options) * options.precision.dtype().size()) as f64;
         let cost = |(layer, &seconds): (&Layer, &f64)| LayerCost {
             seconds,
@@ -71,7 +107,7 @@ impl Costs {
     }
 
     /// The costs on `grid`, from operation counts.
-    pub fn estimated(options: &Options, grid: &Grid) -> Self {
+    pub(crate) fn estimated(options: &Options, grid: &Grid) -> Self {
         let samples = grid.group_samples(options) as f64;
         let seconds = |(index, layer): (usize, &Layer)| {
             let products = if index == 0 { 2.0 } else { 3.0 };
@@ -88,7 +124,12 @@ impl Costs {
     }
 
     /// Seconds of a step for which the stage, or the link into it, is busy.
-    pub fn stage_seconds(&self, layers: Range<usize>, replicas: usize, slowdown: f64) -> f64 {
+    pub(crate) fn stage_seconds(
+        &self,
+        layers: Range<usize>,
+        replicas: usize,
+        slowdown: f64,
+    ) -> f64 {
         let own = &self.layers[layers.clone()];
         let seconds = own.iter().map(|layer| layer.seconds).sum::<f64>() * slowdown;
         let weight_bytes = own.iter().map(|layer| layer.weight_bytes).sum();
@@ -96,54 +137,114 @@ impl Costs {
     }
 
     fn price(&self, first_layer: usize, seconds: f64, weight_bytes: f64, replicas: usize) -> f64 {
-        let holders = (replicas * self.groups) as f64;
-        let sync = 2.0 * weight_bytes * (holders - 1.0) / (holders * self.bandwidth);
-        let boundary = match first_layer {
+        self.link_seconds(first_layer)
+            .max(self.busy_seconds(seconds, weight_bytes, replicas))
+    }
+
+    fn link_seconds(&self, first_layer: usize) -> f64 {
+        match first_layer {
             0 => 0.0,
             layer => 2.0 * self.layers[layer - 1].output_bytes / self.bandwidth,
-        };
-        boundary.max(seconds / replicas as f64 + sync)
+        }
+    }
+
+    fn busy_seconds(&self, seconds: f64, weight_bytes: f64, replicas: usize) -> f64 {
+        let holders = (replicas * self.groups) as f64;
+        seconds / replicas as f64
+            + 2.0 * weight_bytes * (holders - 1.0) / (holders * self.bandwidth)
     }
 
     /// The best partition with one stage for each crew and `ranks` ranks in all, and its
-    /// bottleneck in seconds. `allowed(stage, layers, replicas)` can rule stages out.
-    pub fn partition(
+    /// bottleneck in seconds.
+    pub(crate) fn partition(
         &self,
         crews: &[Crew],
         ranks: usize,
-        allowed: &dyn Fn(usize, Range<usize>, usize) -> bool,
+        fit: Judge,
     ) -> Option<(Partition, f64)> {
-        // tables[k] maps (layers, ranks) taken by the first k stages to the best way there.
-        let mut tables = vec![BTreeMap::from([((0, 0), (0.0_f64, (0, 0)))])];
+        let spare_layers = self.layers.len().checked_sub(crews.len())?;
+        let mut least_after: usize = crews.iter().map(|crew| crew.replicas.start()).sum();
+        let mut most_after: usize = crews.iter().map(|crew| crew.replicas.end()).sum();
+        let mut tables = vec![Table {
+            layers: 0..1,
+            ranks: 0..1,
+            ways: vec![Some(Way {
+                bottleneck: 0.0,
+                layers_before: 0,
+                ranks_before: 0,
+            })],
+        }];
         for (stage, crew) in crews.iter().enumerate() {
-            let mut table = BTreeMap::new();
-            for (&(start, used), &(so_far, _)) in &tables[stage] {
-                let (mut seconds, mut weight_bytes) = (0.0, 0.0);
-                for end in start + 1..=self.layers.len() {
-                    seconds += self.layers[end - 1].seconds * crew.slowdown;
-                    weight_bytes += self.layers[end - 1].weight_bytes;
-                    for replicas in crew.replicas.clone().take_while(|r| used + r <= ranks) {
-                        let cost = so_far.max(self.price(start, seconds, weight_bytes, replicas));
-                        let key = (end, used + replicas);
-                        let better = table.get(&key).is_none_or(|&(best, _)| cost < best);
-                        if better && allowed(stage, start..end, replicas) {
-                            table.insert(key, (cost, (start, used)));
-                        }
-                    }
-                }
-            }
-            tables.push(table);
+            let (before, (least, most)) = (&tables[stage], crew.replicas.clone().into_inner());
+            (least_after, most_after) = (least_after - least, most_after - most);
+            let last_end = stage + 1 + spare_layers;
+            let first_end = if stage + 1 == crews.len() {
+                last_end
+            } else {
+                stage + 1
+            };
+            let fewest = (before.ranks.start + least).max(ranks.saturating_sub(most_after));
+            let too_many = (before.ranks.end + most).min(ranks.checked_sub(least_after)? + 1);
+            let (layers, ranks) = (first_end..last_end + 1, fewest..too_many);
+            let ways = iproduct!(layers.clone(), ranks.clone())
+                .map(|taken| self.best_way(before, (stage, crew), taken, fit))
+                .collect_vec();
+            ways.iter().flatten().next()?;
+            tables.push(Table {
+                layers,
+                ranks,
+                ways,
+            });
         }
 
-        let mut key = (self.layers.len(), ranks);
-        let bottleneck = tables.last()?.get(&key)?.0;
-        let (mut ends, mut replicas) = (Vec::new(), Vec::new());
-        for table in tables[1..].iter().rev() {
-            let previous = table[&key].1;
-            ends.insert(0, key.0);
-            replicas.insert(0, key.1 - previous.1);
-            key = previous;
+        let (mut layers, mut ranks) = (self.layers.len(), ranks);
+        let bottleneck = tables.last()?.get(layers, ranks)?.bottleneck;
+        let (mut ends, mut replicas) = (vec![0; crews.len()], vec![0; crews.len()]);
+        for (stage, table) in tables[1..].iter().enumerate().rev() {
+            let way = table.get(layers, ranks)?;
+            (ends[stage], replicas[stage]) = (layers, ranks - way.ranks_before);
+            (layers, ranks) = (way.layers_before, way.ranks_before);
         }
         Some((Partition { ends, replicas }, bottleneck))
+    }
+
+    /// Grows a stage backward from its end, until it alone is slower than the best way so far.
+    fn best_way(
+        &self,
+        before: &Table,
+        (stage, crew): (usize, &Crew),
+        (end, ranks): (usize, usize),
+        fit: Judge,
+    ) -> Option<Way> {
+        let mut best: Option<Way> = None;
+        for ranks_before in before.ranks.clone().take_while(|&used| used < ranks) {
+            let replicas = ranks - ranks_before;
+            if !crew.replicas.contains(&replicas) {
+                continue;
+            }
+            let (mut seconds, mut weight_bytes) = (0.0, 0.0);
+            for start in (before.layers.start..end).rev() {
+                seconds += self.layers[start].seconds * crew.slowdown;
+                weight_bytes += self.layers[start].weight_bytes;
+                let busy = self.busy_seconds(seconds, weight_bytes, replicas);
+                if best.is_some_and(|best| busy > best.bottleneck) {
+                    break;
+                }
+                let way = before.get(start, ranks_before).map(|earlier| Way {
+                    bottleneck: earlier.bottleneck.max(busy).max(self.link_seconds(start)),
+                    layers_before: start,
+                    ranks_before,
+                });
+                if best.is_some() && (way.is_none() || way >= best) {
+                    continue;
+                }
+                match fit(stage, start..end, replicas) {
+                    Fit::Yes => best = way,
+                    Fit::No => {}
+                    Fit::NorLonger => break,
+                }
+            }
+        }
+        best
     }
 }

@@ -7,8 +7,7 @@ use super::{Bucket, Method, Plan, Position, Slice, Turn};
 
 /// One thing that a rank does. Transfers and synchronisation start without blocking.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Action {
+pub(crate) enum Action {
     /// Read this rank's rows of a microbatch from the dataset.
     Load {
         /// Which microbatch.
@@ -32,16 +31,15 @@ pub enum Action {
 
 /// One layer's kernel on one microbatch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Work {
+pub(crate) struct Work {
     /// Which kernel.
-    pub pass: Pass,
+    pub(crate) pass: Pass,
     /// Which microbatch.
-    pub microbatch: usize,
+    pub(crate) microbatch: usize,
     /// Which layer of the model.
-    pub layer: usize,
+    pub(crate) layer: usize,
     /// Which of its outputs. Only a weight gradient is ever less than whole.
-    pub slice: Slice,
+    pub(crate) slice: Slice,
 }
 
 /// The kernels of a layer.
@@ -59,21 +57,20 @@ pub enum Pass {
 
 /// A message between two stages of one group.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Transfer {
+pub(crate) struct Transfer {
     /// What it carries.
-    pub cargo: Cargo,
+    pub(crate) cargo: Cargo,
     /// Which microbatch.
-    pub microbatch: usize,
+    pub(crate) microbatch: usize,
     /// The rank at the other end.
-    pub peer: usize,
+    pub(crate) peer: usize,
     /// Its rows of the global batch.
-    pub rows: Range<usize>,
+    pub(crate) rows: Range<usize>,
 }
 
 /// What a [`Transfer`] carries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cargo {
+pub(crate) enum Cargo {
     /// A stage's output, to the next stage.
     Activations,
     /// The gradient of a stage's input, to the previous stage.
@@ -84,17 +81,16 @@ pub enum Cargo {
 
 /// What one rank does, in order.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Program {
+pub(crate) struct Program {
     /// Once, to fill a pipeline that never flushes.
-    pub fill: Vec<Action>,
+    pub(crate) fill: Vec<Action>,
     /// At every step. Actions on microbatches of steps past the last are skipped.
-    pub step: Vec<Action>,
+    pub(crate) step: Vec<Action>,
 }
 
 impl Action {
     /// The microbatch that it works on, if any.
-    pub fn microbatch(&self) -> Option<usize> {
+    pub(crate) fn microbatch(&self) -> Option<usize> {
         match self {
             Self::Load { microbatch } => Some(*microbatch),
             Self::Receive(transfer) | Self::Send(transfer) => Some(transfer.microbatch),
@@ -106,7 +102,7 @@ impl Action {
 
 impl Plan {
     /// The training program of `rank`.
-    pub fn program(&self, rank: usize) -> Program {
+    pub(crate) fn program(&self, rank: usize) -> Program {
         let Some(position) = self.layout.position(rank) else {
             let buckets = || self.buckets_of(rank).map(|(index, _)| index);
             let starts = buckets().map(Action::Synchronise);

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 
 use itertools::Itertools;
 
-use super::{Costs, Crew, Group, Layout};
+use super::{Costs, Crew, Fit, Group, Layout};
 
 /// A move must promise to shorten the step by this share, plus the noise of the timings.
 const MIN_GAIN: f64 = 0.1;
@@ -22,7 +22,7 @@ type Fits<'a> = &'a dyn Fn(&Layout) -> bool;
 
 /// Decides when to move, and where to.
 #[derive(Clone, Debug)]
-pub struct Tuner {
+pub(crate) struct Tuner {
     /// What the layers cost for `samples` samples.
     costs: Costs,
     samples: usize,
@@ -33,7 +33,7 @@ pub struct Tuner {
 
 impl Tuner {
     /// A tuner for layers that cost `costs` in a step of `samples` samples.
-    pub fn new(costs: Costs, samples: usize) -> Self {
+    pub(crate) fn new(costs: Costs, samples: usize) -> Self {
         Self {
             costs,
             samples,
@@ -44,7 +44,7 @@ impl Tuner {
 
     /// Takes each worker's seconds of computing per step over one window, and gives the layout
     /// to move to, if it is time to move. `fits` can veto a layout.
-    pub fn observe(&mut self, layout: &Layout, busy: &[f64], fits: Fits) -> Option<Layout> {
+    pub(crate) fn observe(&mut self, layout: &Layout, busy: &[f64], fits: Fits) -> Option<Layout> {
         self.windows.push_front(self.slowdowns(layout, busy));
         self.windows.truncate(MEMORY);
         self.windows_since_move += 1;
@@ -111,7 +111,7 @@ impl Tuner {
     fn move_layers(&self, group: &mut Group, microbatches: usize, slowdowns: &[f64]) {
         let crews = self.crews(group, slowdowns);
         let ranks = crews.iter().map(|crew| crew.replicas.start()).sum();
-        let Some((partition, _)) = self.costs.partition(&crews, ranks, &|_, _, _| true) else {
+        let Some((partition, _)) = self.costs.partition(&crews, ranks, &|_, _, _| Fit::Yes) else {
             return;
         };
         let stages = partition.stages(group.stages[0].ranks.start);

@@ -21,7 +21,7 @@ pub enum Schedule {
 
 /// One turn of a stage. Microbatches count from the step's first, and on into later steps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Turn {
+pub(crate) enum Turn {
     /// The forward pass of a microbatch.
     Forward(usize),
     /// The backward pass of a microbatch.
@@ -30,11 +30,12 @@ pub enum Turn {
 
 impl Schedule {
     /// Whether the pipeline empties at the end of every step.
-    pub fn flushes(self) -> bool {
+    pub(crate) fn flushes(self) -> bool {
         self != Self::PipeDream
     }
 
     /// The most microbatches that are between their forward and backward pass at once.
+    #[doc(hidden)]
     pub fn live(self, stage: usize, stages: usize, microbatches: usize) -> usize {
         match self {
             Self::GPipe => microbatches,
@@ -44,7 +45,7 @@ impl Schedule {
     }
 
     /// How many forward passes of later steps a stage has made when a step ends.
-    pub fn lead(self, stage: usize, stages: usize) -> usize {
+    pub(crate) fn lead(self, stage: usize, stages: usize) -> usize {
         if self.flushes() {
             0
         } else {
@@ -53,7 +54,7 @@ impl Schedule {
     }
 
     /// The turns of one step, for a stage that has already made its [`lead`](Self::lead).
-    pub fn turns(self, stage: usize, stages: usize, microbatches: usize) -> Vec<Turn> {
+    pub(crate) fn turns(self, stage: usize, stages: usize, microbatches: usize) -> Vec<Turn> {
         let ahead = self.live(stage, stages, microbatches) - 1;
         let lead = self.lead(stage, stages);
         let mut turns: Vec<Turn> = (lead..ahead).map(Turn::Forward).collect();

@@ -5,11 +5,11 @@ use crate::keyed::{self, Purpose};
 
 /// The seeded straggling that some options ask for.
 #[derive(Clone, Debug)]
-pub struct Stragglers {
+pub(crate) struct Stragglers {
     /// How many times longer a struck rank's kernels take.
-    pub slowdown: f64,
+    pub(crate) slowdown: f64,
     /// Seconds that a struck rank loses at the start of its step.
-    pub delay: f64,
+    pub(crate) delay: f64,
     ranks: std::ops::Range<usize>,
     from_step: usize,
     probability: f64,
@@ -18,7 +18,7 @@ pub struct Stragglers {
 
 impl Stragglers {
     /// Among the first `workers` ranks.
-    pub fn new(options: &Options, workers: usize) -> Self {
+    pub(crate) fn new(options: &Options, workers: usize) -> Self {
         let ranks = match (options.straggler_rank, options.straggler_probability) {
             _ if !options.has_straggler() => 0..0,
             (Some(rank), _) => rank..rank + 1,
@@ -36,7 +36,7 @@ impl Stragglers {
     }
 
     /// Whether `rank` is slow at `step`.
-    pub fn strikes(&self, rank: usize, step: usize) -> bool {
+    pub(crate) fn strikes(&self, rank: usize, step: usize) -> bool {
         let draw = || keyed::signed_unit(keyed::draw(self.key, rank as u64), step as u64);
         self.ranks.contains(&rank)
             && step >= self.from_step
@@ -44,7 +44,7 @@ impl Stragglers {
     }
 
     /// Whether any rank is slow at `step`.
-    pub fn strikes_any(&self, step: usize) -> bool {
+    pub(crate) fn strikes_any(&self, step: usize) -> bool {
         self.ranks.clone().any(|rank| self.strikes(rank, step))
     }
 }

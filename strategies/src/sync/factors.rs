@@ -4,79 +4,20 @@
 //! layer's output and v its input. Each of P ranks sends its B pairs to the others, (P−1)·B·(J+D)
 //! values, and rebuilds the whole gradient with one product, P times as large as its own.
 
-use std::ops::Range;
-
 use dmlbench_collectives::{Collective, Communicator, Request};
-use dmlbench_kernels::{Arena, BackwardWeights, Device, Lease};
+use dmlbench_kernels::BackwardWeights;
 
 use super::{Context, Synchroniser};
 use crate::Result;
-use crate::engine::{Network, Rank};
-use crate::model::Layer;
+use crate::engine::{FactorStore, Network, Rank};
 use crate::plan::{Bucket, Plan};
-
-/// The factors of one layer for a whole batch, a row for each sample, in the order of the ranks.
-#[derive(Clone)]
-pub(crate) struct Factors {
-    u: Matrix,
-    v: Matrix,
-    first_own_row: usize,
-}
-
-#[derive(Clone)]
-struct Matrix {
-    values: Arena,
-    width: usize,
-    /// How many of the values each rank brings.
-    counts: Vec<usize>,
-}
-
-impl Factors {
-    /// Room for the `samples` of each rank, of which this one is number `own`.
-    pub(crate) fn new(
-        device: &dyn Device,
-        layer: &Layer,
-        samples: &[usize],
-        own: usize,
-    ) -> Result<Self> {
-        let matrix = |width: usize| -> Result<Matrix> {
-            let counts: Vec<usize> = samples.iter().map(|rows| rows * width).collect();
-            let values = device.alloc(device.info().precision.dtype(), counts.iter().sum())?;
-            Ok(Matrix {
-                values: Arena::new(values),
-                width,
-                counts,
-            })
-        };
-        Ok(Self {
-            u: matrix(layer.outputs())?,
-            v: matrix(layer.inputs())?,
-            first_own_row: samples[..own].iter().sum(),
-        })
-    }
-
-    /// Room for u and v of some of this rank's samples.
-    pub(crate) fn own(&self, rows: Range<usize>) -> dmlbench_kernels::Result<(Lease, Lease)> {
-        let rows = self.first_own_row + rows.start..self.first_own_row + rows.end;
-        let lease = |matrix: &Matrix| {
-            matrix
-                .values
-                .lease(rows.start * matrix.width..rows.end * matrix.width)
-        };
-        Ok((lease(&self.u)?, lease(&self.v)?))
-    }
-
-    pub(crate) fn bytes(&self) -> usize {
-        self.u.values.byte_len() + self.v.values.byte_len()
-    }
-}
 
 pub(super) struct Broadcast {
     team: Communicator,
     allgather: Collective,
     layer: usize,
     batch: usize,
-    factors: Factors,
+    factors: FactorStore,
     in_flight: Vec<Request>,
 }
 
@@ -96,7 +37,7 @@ impl Broadcast {
             .iter()
             .map(|&rank| plan.layout.samples(rank))
             .collect();
-        let factors = Factors::new(this.device, layer, &samples, team.rank())?;
+        let factors = FactorStore::new(this.device, layer, &samples, team.rank())?;
         network.factors.insert(index, factors.clone());
         let allgather = bucket.collective(this.options);
         Ok(Self {
@@ -116,11 +57,11 @@ impl Synchroniser for Broadcast {
     }
 
     fn start(&mut self, _context: &mut Context) -> Result<()> {
-        for Matrix { values, counts, .. } in [&self.factors.u, &self.factors.v] {
+        for factor in [&self.factors.u, &self.factors.v] {
             self.in_flight.push(self.team.start_uneven(
                 &self.allgather,
-                values.lease(..)?,
-                counts,
+                factor.values.lease(..)?,
+                &factor.counts,
             )?);
         }
         Ok(())

@@ -9,8 +9,6 @@ use std::collections::HashMap;
 use dmlbench_collectives::Communicator;
 use dmlbench_kernels::{Arena, DType, Device};
 
-pub(crate) use factors::Factors;
-
 use crate::Result;
 use crate::engine::{Activity, Clock, Network, Rank};
 use crate::plan::{Bucket, Method, Plan};

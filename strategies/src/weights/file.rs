@@ -8,12 +8,8 @@ use safetensors::tensor::Metadata;
 
 use super::tensors::{self, Cause, Tensor, TensorFile, WeightsError, in_file};
 use super::{layout, split, trainable};
+use crate::checkpoint;
 use crate::model::Model;
-
-/// Checks from its header alone that a file holds the tensors of `model`.
-pub fn check(path: &Path, model: &Model) -> Result<(), WeightsError> {
-    in_file(path, || Reader::open(path, model).map(drop))
-}
 
 /// Reads the parameters of `layers`, and no others, from a file that holds all of `model`.
 pub fn load(
@@ -22,16 +18,7 @@ pub fn load(
     layers: Range<usize>,
     out: &mut [f32],
 ) -> Result<(), WeightsError> {
-    in_file(path, || {
-        let mut reader = Reader::open(path, model)?;
-        let skipped = trainable(&model.layers()[..layers.start]).count();
-        for (position, (layer, weights, bias)) in (skipped..).zip(split(model, layers, out)) {
-            reader.read(position, "weight", weights)?;
-            reader.read(position, "bias", bias)?;
-            layout::import(layer, weights);
-        }
-        Ok(())
-    })
+    Reader::open(path, model)?.load(layers, out)
 }
 
 /// Writes all parameters of `model` to a file that PyTorch's `load_state_dict` accepts.
@@ -55,21 +42,48 @@ pub fn save(path: &Path, model: &Model, parameters: &[f32]) -> Result<(), Weight
     in_file(path, || tensors::write(path, tensors.collect(), metadata))
 }
 
-struct Reader {
+/// A file whose header has the tensors of a model.
+pub(crate) struct Reader<'a> {
+    path: &'a Path,
+    model: &'a Model,
     file: TensorFile,
     /// The name of each trainable layer in the file, such as `2` or `module.2`.
     modules: Vec<String>,
 }
 
-impl Reader {
-    fn open(path: &Path, model: &Model) -> Result<Self, Cause> {
-        let file = TensorFile::open(path)?;
-        let reader = Self {
-            modules: modules(&file.header)?,
-            file,
-        };
-        reader.check_against(model)?;
-        Ok(reader)
+impl<'a> Reader<'a> {
+    pub(crate) fn open(path: &'a Path, model: &'a Model) -> Result<Self, WeightsError> {
+        in_file(path, || {
+            let file = TensorFile::open(path)?;
+            if checkpoint::is_checkpoint(&file) {
+                return Err("it is a checkpoint; to go on from it, use --resume-from".into());
+            }
+            let reader = Self {
+                path,
+                model,
+                modules: modules(&file.header)?,
+                file,
+            };
+            reader.check_against(model)?;
+            Ok(reader)
+        })
+    }
+
+    pub(crate) fn load(
+        &mut self,
+        layers: Range<usize>,
+        out: &mut [f32],
+    ) -> Result<(), WeightsError> {
+        let (path, model) = (self.path, self.model);
+        let skipped = trainable(&model.layers()[..layers.start]).count();
+        in_file(path, || {
+            for (position, (layer, weights, bias)) in (skipped..).zip(split(model, layers, out)) {
+                self.read(position, "weight", weights)?;
+                self.read(position, "bias", bias)?;
+                layout::import(layer, weights);
+            }
+            Ok(())
+        })
     }
 
     fn check_against(&self, model: &Model) -> Result<(), Cause> {

@@ -13,13 +13,6 @@ pub fn from_pytorch(model: &Model, parameters: &mut [f32]) {
     }
 }
 
-/// The inverse of [`from_pytorch`].
-pub fn to_pytorch(model: &Model, parameters: &mut [f32]) {
-    for (layer, weights, _) in split(model, 0..model.layers().len(), parameters) {
-        export(layer, weights);
-    }
-}
-
 pub(super) fn import(layer: &Layer, weights: &mut [f32]) {
     image::to_channels_last(layer.field, weights);
 }

@@ -11,8 +11,9 @@ use std::ops::Range;
 
 use dmlbench_kernels::Activation;
 
-pub use file::{check, load, save};
-pub use layout::{from_pytorch, to_pytorch};
+pub(crate) use file::Reader;
+pub use file::{load, save};
+pub use layout::from_pytorch;
 pub use tensors::WeightsError;
 
 use crate::keyed::{self, Purpose};

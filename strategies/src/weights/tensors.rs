@@ -2,12 +2,14 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
-use std::fs::File;
+use std::fs::{File, Permissions};
 use std::io::{BufReader, Read, Seek, SeekFrom};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use half::{bf16, f16};
 use safetensors::tensor::{Dtype, Metadata, TensorInfo, View};
+use tempfile::NamedTempFile;
 
 use super::layout;
 use crate::model::Layer;
@@ -52,6 +54,9 @@ impl View for Tensor<'_> {
     }
 
     fn data(&self) -> Cow<'_, [u8]> {
+        if self.weights_of.is_none() && cfg!(target_endian = "little") {
+            return bytemuck::cast_slice::<f32, u8>(self.values).into();
+        }
         let mut values = self.values.to_vec();
         if let Some(layer) = self.weights_of {
             layout::export(layer, &mut values);
@@ -64,17 +69,34 @@ impl View for Tensor<'_> {
     }
 }
 
-/// Writes a new file and renames it over the old, so that a kill leaves one or the other.
+/// An empty file that can be renamed to `path`, and where `path` leads.
+pub(crate) fn stage(path: &Path) -> Result<(NamedTempFile, PathBuf), Cause> {
+    if path.exists() && !path.is_file() {
+        return Err("it is not a regular file, and would be replaced by one".into());
+    }
+    let target = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+    let staged = tempfile::Builder::new()
+        .permissions(Permissions::from_mode(0o666))
+        .tempfile_in(target.parent().unwrap_or(&target))
+        .map_err(|error| format!("cannot write in its folder: {}", error.kind()))?;
+    Ok((staged, target))
+}
+
+/// Writes a new file and renames it over the old, so that a crash leaves one or the other.
 pub(crate) fn write(
     path: &Path,
     tensors: Vec<(String, Tensor)>,
     metadata: HashMap<String, String>,
 ) -> Result<(), Cause> {
-    if path.exists() && !path.is_file() {
-        return Err("it is not a regular file, and would be replaced by one".into());
-    }
-    safetensors::serialize_to_file(tensors, Some(metadata), path)?;
-    Ok(File::open(path)?.sync_all()?)
+    let (staged, target) = stage(path)?;
+    // The library puts a file of its own in this one's place, which only its owner may read.
+    let permissions = staged.as_file().metadata()?.permissions();
+    let staged = staged.into_temp_path();
+    safetensors::serialize_to_file(tensors, Some(metadata), &staged)?;
+    let file = File::open(&staged)?;
+    file.set_permissions(permissions)?;
+    file.sync_all()?;
+    Ok(staged.persist(target)?)
 }
 
 pub(crate) struct TensorFile {
@@ -86,9 +108,16 @@ pub(crate) struct TensorFile {
 impl TensorFile {
     pub(crate) fn open(path: &Path) -> Result<Self, Cause> {
         const FOREIGN: &str = "not a safetensors file";
+        if !path.metadata()?.is_file() {
+            return Err("it is not a regular file".into());
+        }
         let mut file = BufReader::new(File::open(path)?);
         let mut length = [0; 8];
         file.read_exact(&mut length).map_err(|_| FOREIGN)?;
+        if length.starts_with(b"PK\x03\x04") {
+            let remedy = "write it with safetensors.torch.save_file, not torch.save";
+            return Err(format!("{FOREIGN}, but a zip archive; {remedy}").into());
+        }
         let length = u64::from_le_bytes(length);
         if length > MAX_HEADER {
             return Err(
@@ -110,6 +139,11 @@ impl TensorFile {
             file,
             data_start,
         })
+    }
+
+    /// An entry of the header's metadata.
+    pub(crate) fn entry(&self, key: &str) -> Option<&str> {
+        Some(self.header.metadata().as_ref()?.get(key)?.as_str())
     }
 
     fn tensor(&self, name: &str) -> Result<&TensorInfo, Cause> {

@@ -1,6 +1,5 @@
 //! Tests of the crate through its public interface.
 
-mod batches;
 mod checkpoints;
 mod cuda;
 mod equivalence;
@@ -9,7 +8,6 @@ mod models;
 mod objectives;
 mod plans;
 mod protocols;
-mod readers;
 mod reference;
 mod relaxed;
 mod runs;

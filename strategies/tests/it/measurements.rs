@@ -3,7 +3,6 @@
 use clap::Parser;
 use dmlbench_collectives::run_threads;
 use dmlbench_kernels::{DeviceOptions, open};
-use dmlbench_strategies::plan::Stragglers;
 use dmlbench_strategies::{Options, Outcome, Verdict, train};
 
 use crate::runs::{options, run};
@@ -98,23 +97,6 @@ fn time_goes_to_the_activity_that_took_it() {
         "three batches at least are read on the clock"
     );
     assert!(outcomes[1].steps.iter().all(|step| step.input == 0.0));
-}
-
-#[test]
-fn random_stragglers_are_seeded_and_as_frequent_as_asked() {
-    let strikes = |seed: u64| {
-        let stragglers = Stragglers::new(
-            &options(&format!(
-                "--straggler 2 --straggler-probability 0.25 --seed {seed}"
-            )),
-            4,
-        );
-        (0..4000)
-            .filter(|draw| stragglers.strikes(draw % 4, draw / 4))
-            .collect::<Vec<_>>()
-    };
-    assert!((900..1100).contains(&strikes(0).len()));
-    assert!(strikes(0) == strikes(0) && strikes(0) != strikes(1));
 }
 
 #[test]

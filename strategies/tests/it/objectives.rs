@@ -1,5 +1,6 @@
 //! Linear models, dual ascent and metric learning.
 
+use dmlbench_kernels::DeviceKind;
 use dmlbench_strategies::data::Source;
 use dmlbench_strategies::{check, weights};
 
@@ -52,6 +53,18 @@ fn memory_is_judged_by_what_each_model_keeps() {
     assert!(!fits(
         "--model svm:5000000 --data generated-sparse --staleness 3"
     ));
+}
+
+#[test]
+fn linear_models_are_refused_a_gpu_without_one_being_opened() {
+    let on_gpu = |model| options(&format!("--model {model}")).check_device(DeviceKind::Cuda);
+    assert!(
+        on_gpu("svm:9")
+            .unwrap_err()
+            .to_string()
+            .contains("--device cpu")
+    );
+    assert!(on_gpu("logistic:9").is_err() && on_gpu("metric:9-2").is_ok());
 }
 
 #[test]

@@ -1,10 +1,13 @@
 //! Initial weights and safetensors files.
 
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 
 use dmlbench_strategies::model::Model;
-use dmlbench_strategies::weights;
+use dmlbench_strategies::{check, weights};
 use safetensors::SafeTensors;
+
+use crate::runs::{options, run_with};
 
 const CNN: &str =
     "input 2x4x4; conv 3x3 pad 1, 3 channels; relu; maxpool 2; dense 5; relu; dense 2";
@@ -68,9 +71,9 @@ fn files_have_the_names_and_layout_of_pytorch() {
 #[test]
 fn wrong_files_are_refused_with_the_cause() {
     let refusal = |path: &Path, model: &str| {
-        weights::check(path, &model.parse().unwrap())
-            .unwrap_err()
-            .to_string()
+        let mut options = options(&format!("--model {model}"));
+        options.init = Some(path.into());
+        check(&options, 1).unwrap_err().to_string()
     };
     let (model, folder) = ("mlp:3-4-2".parse().unwrap(), tempfile::tempdir().unwrap());
     let path = folder.path().join("w.safetensors");
@@ -81,5 +84,50 @@ fn wrong_files_are_refused_with_the_cause() {
     std::fs::write(&path, &bytes[..bytes.len() - 1]).unwrap();
     assert!(refusal(&path, "mlp:3-4-2").contains("its header describes"));
     std::fs::write(&path, "PK\x03\x04 a pickle").unwrap();
-    assert!(refusal(&path, "mlp:3-4-2").contains("not a safetensors file"));
+    assert!(refusal(&path, "mlp:3-4-2").contains("not torch.save"));
+    assert!(refusal(folder.path(), "mlp:3-4-2").contains("not a regular file"));
+}
+
+#[test]
+fn saving_follows_links_and_gives_the_usual_permissions() {
+    let (model, folder) = ("mlp:3-2".parse().unwrap(), tempfile::tempdir().unwrap());
+    let [file, link] = ["file", "link"].map(|name| folder.path().join(name));
+    std::fs::write(&file, "").unwrap();
+    symlink(&file, &link).unwrap();
+    let mode = || file.metadata().unwrap().permissions().mode();
+    let usual = mode();
+    weights::save(&link, &model, &initial(&model, 0)).unwrap();
+    assert!(link.is_symlink() && file.metadata().unwrap().len() > 0);
+    assert_eq!(
+        (mode(), folder.path().read_dir().unwrap().count()),
+        (usual, 2)
+    );
+}
+
+#[test]
+fn an_output_replaces_only_a_file_of_its_own_kind() {
+    let folder = tempfile::tempdir().unwrap();
+    let [data, state, trained, lost] =
+        ["data", "state", "trained", "no/folder"].map(|name| folder.path().join(name));
+    std::fs::write(&data, "1,2,0\n").unwrap();
+    let mut first = options("");
+    weights::save(&trained, &first.model, &initial(&first.model, 0)).unwrap();
+    first.checkpoint = Some(state.clone());
+    run_with(1, first);
+    let verdict = |save: &Path, checkpoint: &Path| {
+        let mut options = options("");
+        (options.save, options.checkpoint) = (Some(save.into()), Some(checkpoint.into()));
+        check(&options, 1).map_err(|error| error.to_string())
+    };
+    verdict(&trained, &state).unwrap();
+    for (save, checkpoint, cause) in [
+        (&data, &state, "is not a file of weights"),
+        (&state, &trained, "is not a file of weights"),
+        (&trained, &data, "is not a checkpoint"),
+        (&trained, &trained, "a file each"),
+        (&lost, &state, "cannot write in its folder"),
+    ] {
+        let message = verdict(save, checkpoint).unwrap_err();
+        assert!(message.contains(cause), "{message} lacks {cause}");
+    }
 }

@@ -3,10 +3,11 @@
 mod metrics;
 mod relaxed;
 
-use anyhow::{Context, Result, ensure};
-use dmlbench_kernels::{DeviceKind, Precision};
+use anyhow::{Context, Result};
+use dmlbench_kernels::DeviceKind;
 use dmlbench_reports::{Case, Evidence, Record};
 use dmlbench_strategies::{Options, Strategy, simulation};
+use nix::sys::resource::{Resource, getrlimit};
 
 use crate::launch::join_records;
 use crate::{Keys, Rank, Transport, Workload, World, options};
@@ -54,11 +55,7 @@ impl Workload for Train {
                 &world.simulated_cluster()?,
             )?);
         }
-        ensure!(
-            options.precision == Precision::Fp32 || world.device == DeviceKind::Cuda,
-            "--precision {} needs --device cuda",
-            options.precision
-        );
+        options.check_device(world.device)?;
         // Where MPI will put the ranks is not known yet, so they are checked again when they run.
         let neighbours = match world.transport {
             Transport::Threads => world.ranks,
@@ -94,11 +91,19 @@ impl Workload for Train {
     }
 }
 
-/// Unless the case says how much memory a rank has, a CPU rank has its share of this machine's.
+/// Unless the case says how much memory a rank has, a CPU rank has its share of this machine's,
+/// and of what `ulimit -v` allows its process.
 fn share_host_memory(options: &mut Options, world: &World, neighbours: usize) -> Result<()> {
     if world.device == DeviceKind::Cpu {
         let total = nix::sys::sysinfo::sysinfo()?.ram_total() as usize;
-        options.memory.get_or_insert(total / neighbours);
+        let (allowed, _) = getrlimit(Resource::RLIMIT_AS)?;
+        let in_process = match world.transport {
+            Transport::Threads => world.ranks,
+            _ => 1,
+        };
+        options
+            .memory
+            .get_or_insert((total / neighbours).min(allowed as usize / in_process));
     }
     Ok(())
 }

@@ -1,16 +1,13 @@
 //! The keys and metrics of relaxed consistency.
 
 use dmlbench_reports::{Better, Combine, Metric};
-use dmlbench_strategies::{Options, Outcome, Protocol, Sfb, Strategy, Topology};
+use dmlbench_strategies::{Options, Outcome, Protocol, Sfb, Topology};
 
 /// The keys that this protocol ignores, so that one sweep can cover several protocols.
 pub(super) fn unused_keys(options: &Options) -> Vec<&'static str> {
     let (consistency, protocol) = (&options.consistency, options.consistency.protocol);
-    let gossips = matches!(protocol, Protocol::Gossip | Protocol::Asap);
-    let factors = options
-        .sfb
-        .map_or(options.strategy == Strategy::Sfb, |sfb| sfb != Sfb::Off);
-    let has_graph = gossips || factors;
+    let gossips = protocol.is_gossip();
+    let has_graph = gossips || options.factor_choice() != Sfb::Off;
     let has_degree = matches!(
         consistency.graph,
         Some(Topology::Expander | Topology::Successors)

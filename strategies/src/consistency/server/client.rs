@@ -202,7 +202,7 @@ impl Driver for Client {
         worker.compute(step)?;
         self.finished = step + 1;
 
-        let (keys, matrices) = (worker.keys(step), worker.factors()?);
+        let (keys, matrices) = (worker.keys(step), worker.factors());
         let (mut weights, mut gradient) = (
             Mirror::new(worker.weights()?)?,
             Mirror::new(worker.gradient()?)?,

@@ -13,7 +13,7 @@ use super::Service;
 use super::message::{Header, Kind, post};
 use super::shard::Shard;
 use crate::consistency::wire::{TO_SERVER, TO_WORKER};
-use crate::engine::Snapshot;
+use crate::engine::Origin;
 use crate::{Options, Result};
 
 /// How long a server that shares its rank with a worker leaves the core to it when idle.
@@ -28,14 +28,15 @@ pub(crate) struct Host {
 
 impl Host {
     pub(crate) fn new(world: Communicator, service: &Service, options: &Options) -> Result<Self> {
-        let state = Snapshot::initial(options, 0, 0..options.model.layers().len())?;
+        let mut origin = Origin::open(options, 0)?;
         let (rank, service) = (world.rank(), service.clone());
         let is_here =
             |&shard: &usize| service.primary(shard) == rank || service.replica(shard) == Some(rank);
-        let shards = (0..service.servers.len()).filter(is_here);
-        let shards = shards
-            .map(|shard| (shard, Shard::new(&service, shard, &state)))
-            .collect();
+        let mut shards = BTreeMap::new();
+        for shard in (0..service.servers.len()).filter(is_here) {
+            let state = origin.range(&service.range(shard))?;
+            shards.insert(shard, Shard::new(&service, shard, state));
+        }
         Ok(Self {
             index: rank - service.servers.start,
             world,

@@ -15,6 +15,8 @@ mod line;
 mod message;
 mod outbox;
 mod shard;
+#[cfg(test)]
+mod tests;
 
 use std::ops::Range;
 use std::time::Duration;

@@ -45,11 +45,11 @@ struct Peer {
 }
 
 impl Shard {
-    /// Takes its part of the whole model's state.
+    /// Takes the state of its own range of the parameters.
     pub(super) fn new(
         service: &Service,
         index: usize,
-        Snapshot { weights, velocity }: &Snapshot,
+        Snapshot { weights, velocity }: Snapshot,
     ) -> Self {
         let range = service.range(index);
         let zeros = || vec![0.0; range.len()];
@@ -57,11 +57,13 @@ impl Shard {
         Self {
             service: service.clone(),
             index,
-            weights: weights[range.clone()].to_vec(),
+            weights,
             optimizer: has_state.then(|| Optimizer {
-                velocity: velocity
-                    .get(range.clone())
-                    .map_or_else(zeros, <[f32]>::to_vec),
+                velocity: if velocity.is_empty() {
+                    zeros()
+                } else {
+                    velocity
+                },
                 recent: zeros(),
             }),
             range,

@@ -2,10 +2,9 @@
 
 use std::ops::Range;
 
-use dmlbench_strategies::data::{Dataset, Request, Source};
-use dmlbench_strategies::model::Model;
-
-use crate::readers::contents;
+use super::readers::contents;
+use crate::data::{Dataset, Request, Source};
+use crate::model::Model;
 
 fn generated(source: &str, batch: usize, slots: Range<usize>, shuffle: bool) -> Dataset {
     let source: Source = source.parse().unwrap();

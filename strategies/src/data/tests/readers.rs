@@ -3,11 +3,10 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use dmlbench_strategies::data::{Dataset, Request, Samples, Source};
 use flate2::{Compression, write::GzEncoder};
-use rand::{RngExt, SeedableRng};
-use rand_pcg::Pcg64Mcg;
 use tempfile::{TempDir, tempdir};
+
+use crate::data::{Dataset, Request, Samples, Source};
 
 const CSV: &str = "a,b,label\n0.5,-1,10\n2,0,9\n0,1e-2,10\n";
 const LIBSVM: &str = "+1 1:0.5 2:-1\n-1 1:2\n1 2:0.01\n";
@@ -16,7 +15,7 @@ fn expected() -> (Vec<f32>, Vec<i32>) {
     (vec![0.5, -1.0, 2.0, 0.0, 0.0, 0.01], vec![1, 0, 1])
 }
 
-pub(crate) fn contents(samples: &Samples) -> (Vec<f32>, Vec<i32>) {
+pub(super) fn contents(samples: &Samples) -> (Vec<f32>, Vec<i32>) {
     let mut features = vec![0.0; samples.len() * samples.width()];
     let mut labels = vec![0; samples.len()];
     samples.gather(0..samples.len(), &mut features, &mut labels);
@@ -68,6 +67,8 @@ fn every_way_of_saving_gives_the_same_samples() {
         CSV.replace(',', ";").replace('.', ","),
         CSV.replace(',', "\t"),
         CSV.replace(',', ", "),
+        CSV.replace(',', "   "),
+        format!("# {}", CSV.replace(',', " ")),
         CSV.replace('\n', ",\n") + ",,,\n",
         CSV.replace("a,b,label\n", ""),
         CSV.replace("label", "kind"),
@@ -132,6 +133,16 @@ fn faults_are_named_with_their_place() {
         (
             "label,a,Label\n1,2,3\n",
             "line 1, column 3: a second column",
+        ),
+        (",1,cat\n2,3,dog\n", "line 1, column 1: the value is empty"),
+        ("a,kind\nNA,cat\n2,dog\n", "line 2, column 1: `NA` is not"),
+        (
+            "a,b,kind\nl,1,cat\n2,3,dog\n",
+            "line 2, column 1: `l` is not",
+        ),
+        (
+            "1,cat\n2,dog\n3,Cat\n",
+            "line 3: label `Cat` differs from `cat` on line 1",
         ),
         ("a,label\n", "a header but no samples"),
         ("", "no rows of numbers"),
@@ -220,46 +231,59 @@ fn an_idx_folder_and_its_training_files_are_the_same_data() {
     }
 }
 
-/// Copies of the originals with a few bytes changed. `DMLBENCH_FUZZ_ROUNDS` asks for more.
-pub(crate) fn damaged(originals: &[Vec<u8>]) -> impl Iterator<Item = Vec<u8>> {
-    let rounds = std::env::var("DMLBENCH_FUZZ_ROUNDS").map_or(2000, |n| n.parse().unwrap());
-    let mut random = Pcg64Mcg::seed_from_u64(1);
-    let alphabet = b"0123456789,;:\t\n\r \"#.ex-+\0\xff";
-    originals
-        .iter()
-        .cycle()
-        .take(rounds)
-        .cloned()
-        .map(move |mut bytes| {
-            for _ in 0..random.random_range(1..8) {
-                let start = random.random_range(0..=bytes.len());
-                let end = bytes.len().min(start + random.random_range(0..3));
-                let byte = alphabet[random.random_range(0..alphabet.len())];
-                bytes.splice(
-                    start..end,
-                    vec![byte; [0, 1, 1, 2, 9][random.random_range(0..5)]],
-                );
-            }
-            bytes
-        })
+#[test]
+fn short_labels_may_differ_in_letter_case() {
+    assert_eq!(read("1,aa\n2,Aa\n3,AA\n").unwrap().classes().len(), 3);
 }
 
 #[test]
-fn damaged_files_never_panic() {
+fn an_open_quote_does_not_swallow_a_large_file() {
+    let rows = format!("{}\n", "1".repeat(1023)).repeat(17 << 10);
+    let text = format!("a,label\n1,\"0\n{rows}");
+    assert_refused(read(text), "line 2: a row may have at most");
+}
+
+#[test]
+fn what_can_be_read_only_once_is_refused() {
+    assert_refused(
+        load("/dev/null".as_ref(), None, "mlp:2-2"),
+        "not a regular file",
+    );
+}
+
+#[test]
+fn a_test_file_must_keep_the_order_of_its_features() {
     let folder = tempdir().unwrap();
-    write(&folder, "labels", idx(8, &[2], &[0, 1]));
-    let originals = [CSV.into(), LIBSVM.into(), idx(8, &[2, 1, 2], &[1, 2, 3, 4])];
-    let mut accepted = 0;
-    for bytes in damaged(&originals) {
-        if let Ok(data) = load(&write(&folder, "images", &bytes), None, "mlp:2-4") {
-            assert!(
-                contents(data.train())
-                    .0
-                    .iter()
-                    .all(|value| value.is_finite())
-            );
-            accepted += 1;
-        }
+    let train = write(&folder, "train", CSV);
+    let with_test = |text| load(&train, Some(&write(&folder, "test", text)), "mlp:2-2");
+    assert_refused(
+        with_test("B,a,label\n1,2,9\n"),
+        "`B` where the training data has `a`",
+    );
+    for text in ["label,A,b\n9,1,2\n", "x,y,label\n1,2,9\n", "1,2,9\n"] {
+        assert_eq!(
+            contents(with_test(text).unwrap().test().unwrap()).0,
+            [1.0, 2.0]
+        );
     }
-    assert!(accepted > 0);
+}
+
+#[test]
+fn numbered_idx_sets_keep_their_own_labels() {
+    let folder = tempdir().unwrap();
+    for (set, labels) in [(1, [0, 1]), (2, [1, 0])] {
+        write(
+            &folder,
+            &format!("{set}-train-images-idx3"),
+            idx(8, &[2, 1], &[0, 0]),
+        );
+        write(
+            &folder,
+            &format!("{set}-train-labels-idx1"),
+            idx(8, &[2], &labels),
+        );
+    }
+    let second = load(&folder.path().join("2-train-images-idx3"), None, "mlp:1-2");
+    assert_eq!(second.unwrap().train().labels(), [1, 0]);
+    assert_refused(load(folder.path(), None, "mlp:1-2"), "several data sets");
 }

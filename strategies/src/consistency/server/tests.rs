@@ -1,0 +1,117 @@
+//! Coded schemes under every set of stragglers, which threads cannot be made to produce at will.
+
+use clap::Parser;
+use dmlbench_kernels::DeviceOptions;
+use itertools::Itertools;
+
+use super::Service;
+use super::message::{Header, KeyCache, Keys, Pull, Push, Request};
+use super::shard::Shard;
+use crate::Options;
+use crate::consistency::assign_rows;
+use crate::engine::Snapshot;
+use crate::plan::Plan;
+
+/// The batch, and the model's parameters.
+const ROWS: usize = 13;
+
+/// A worker's first push, where the gradient of row r is the r-th unit vector.
+fn first_push(worker: usize, rows: &std::ops::Range<usize>) -> Vec<u8> {
+    let request = Request {
+        finished: 1,
+        flushed: 1,
+        push: Push {
+            keys: Keys::All,
+            values: (0..ROWS)
+                .map(|row| f32::from(rows.contains(&row)))
+                .collect(),
+            factors: Vec::new(),
+        },
+        pull: Pull {
+            keys: Keys::All,
+            needs: 1,
+            velocity: false,
+        },
+    };
+    let mut out = Header {
+        shard: 0,
+        worker,
+        sequence: 1,
+    }
+    .begin();
+    request.write(&mut KeyCache::new(false), &mut out);
+    out.0
+}
+
+/// The fewest stragglers that hold a step up. Whoever is late, every answer must be exact.
+fn fewest_to_stall(workers: usize, scheme: &str) -> usize {
+    let flags = format!(
+        "train --model mlp:12-1 --batch {ROWS} --lr 1 --momentum 0 --servers 1 --protocol {scheme}"
+    );
+    let options = Options::parse_from(flags.split(' '));
+    let service = Service::new(&options, workers + 1).unwrap();
+    let mut layout = Plan::estimated(&options, workers + 1).unwrap().layout;
+    assign_rows(&options, &mut layout).unwrap();
+    let rows = |worker: usize| &layout.groups[worker].rows;
+    let mut device = dmlbench_kernels::open(&DeviceOptions::default()).unwrap();
+
+    let mut fewest = usize::MAX;
+    for late in (0..workers).powerset() {
+        let state = Snapshot {
+            weights: vec![0.0; ROWS],
+            velocity: Vec::new(),
+        };
+        let mut shard = Shard::new(&service, 0, state);
+        let mut answers_after = |senders: &[usize]| {
+            for &worker in senders {
+                let message = first_push(worker, rows(worker));
+                let (header, body) = Header::read(&message).unwrap();
+                shard.receive(header, body, true, &mut *device).unwrap();
+            }
+            let answers = shard.answers();
+            for (_, answer) in &answers {
+                let mut body = Header::read(answer).unwrap().1;
+                let (clock, weights) = (body.number(), body.compressed());
+                assert_eq!(
+                    (clock, weights),
+                    (1, vec![-1.0; ROWS]),
+                    "{scheme} without {late:?}"
+                );
+            }
+            answers.len()
+        };
+        let prompt = (0..workers)
+            .filter(|worker| !late.contains(worker))
+            .collect_vec();
+        let covered = (0..ROWS).all(|row| prompt.iter().any(|&w| rows(w).contains(&row)));
+        let answered = answers_after(&prompt);
+        assert_eq!(
+            answered,
+            if covered { prompt.len() } else { 0 },
+            "{scheme} without {late:?}"
+        );
+        assert_eq!(answered + answers_after(&late), workers);
+        if !covered {
+            fewest = fewest.min(late.len());
+        }
+    }
+    fewest
+}
+
+#[test]
+fn gradient_coding_survives_every_set_of_stragglers_that_it_should() {
+    for workers in 1..=8_usize {
+        for tolerated in (0..workers).filter(|tolerated| workers.is_multiple_of(tolerated + 1)) {
+            let scheme = format!("gradient-coding --tolerate {tolerated}");
+            assert_eq!(fewest_to_stall(workers, &scheme), tolerated + 1);
+        }
+    }
+}
+
+#[test]
+fn coupons_end_a_step_exactly_when_the_batch_is_covered() {
+    for (workers, coupons, seed) in itertools::iproduct!(3..=7, 1..=3, 0..3) {
+        let scheme = format!("coupons --coupons {coupons} --seed {seed}");
+        assert!((1..=workers / coupons).contains(&fewest_to_stall(workers, &scheme)));
+    }
+}
