@@ -1,10 +1,12 @@
 #!/usr/bin/env bash
 # Runs a command with a real, throttled TCP network between nodes that are network namespaces.
 #
-#   ci/network.sh [-n NODES] [-r RATE] COMMAND...
+#   ci/network.sh [-n NODES] [-r RATE] [-b BURST] COMMAND...
 #   ci/network.sh target/release/dmlbench collective allreduce --ranks 4 --bytes 16M --algo ring,mpi
 #
 # Each node has one link to a bridge, limited to RATE in each direction (default: 4 nodes, 1gbit).
+# An idle link passes BURST bytes at once (default: 256kb). A real wire does not, but with less than
+# one offloaded TCP packet, 68kb, the kernel cannot keep up the rate.
 # DMLBENCH_LAUNCHER deals ranks to the nodes in turn. It needs root, iproute2 and Open MPI. Everything
 # lives in namespaces of its own, so the machine's network is untouched and nothing is left behind.
 set -euo pipefail
@@ -29,17 +31,18 @@ if [ "${1:-}" != --inside ]; then
 fi
 shift
 
-nodes=4 rate=1gbit
-while getopts n:r: option; do
+nodes=4 rate=1gbit burst=256kb
+while getopts n:r:b: option; do
     case $option in
     n) nodes=$OPTARG ;;
     r) rate=$OPTARG ;;
+    b) burst=$OPTARG ;;
     *) exit 2 ;;
     esac
 done
 shift $((OPTIND - 1))
 if [ $# -eq 0 ] || ! [[ $nodes =~ ^[1-9][0-9]?$ ]]; then
-    echo "usage: $0 [-n NODES, from 1 to 99] [-r RATE] COMMAND..." >&2
+    echo "usage: $0 [-n NODES, from 1 to 99] [-r RATE] [-b BURST] COMMAND..." >&2
     exit 2
 fi
 
@@ -52,7 +55,7 @@ ip link add switch type bridge
 ip address add "$subnet.254/24" dev switch
 ip link set switch up
 
-throttle=(root tbf rate "$rate" burst 256kb latency 50ms)
+throttle=(root tbf rate "$rate" burst "$burst" latency 50ms)
 hosts=
 for number in $(seq "$nodes"); do
     node=node$number

@@ -2,7 +2,7 @@
 # Calibrates this machine, then measures how far the simulator and the planner's pick are off.
 #
 #   ci/validate-simulator.sh cores FOLDER
-#   ci/network.sh ci/validate-simulator.sh network FOLDER
+#   ci/network.sh -b 68kb ci/validate-simulator.sh network FOLDER
 #
 # The cases are in benchmarks/validation/. None of them takes part in calibration. It needs jq.
 # LAUNCHES is how often each is measured (default: 5).
