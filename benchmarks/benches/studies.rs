@@ -33,7 +33,7 @@ fn bench<S: Study + Sync>(criterion: &mut Criterion, sizes: &str) {
 }
 
 fn all(criterion: &mut Criterion) {
-    bench::<studies::Lasso>(criterion, "");
+    bench::<studies::Lasso>(criterion, "--rows 500 --columns 10000");
     bench::<studies::Topics>(criterion, "--rows 300 --columns 3000 --epochs 6");
     bench::<studies::Factorization>(criterion, "--rows 1000 --columns 1000");
     bench::<studies::Graph>(criterion, "--side 64");
@@ -42,7 +42,7 @@ fn all(criterion: &mut Criterion) {
     bench::<studies::CodedShuffle>(criterion, "");
     bench::<studies::Geo>(criterion, "--rows 4096 --rounds 5");
     bench::<studies::Compression>(criterion, "--rows 30000");
-    bench::<studies::Search>(criterion, "--rows 2048 --grid 4");
+    bench::<studies::Search>(criterion, "--rows 2048 --grid 4 --scans 20");
     bench::<studies::Serving>(criterion, "--rows 300 --columns 200");
     bench::<studies::Ensemble>(criterion, "--rows 1024");
     bench::<studies::LockFree>(criterion, "--rows 10000");

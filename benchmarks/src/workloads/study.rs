@@ -95,9 +95,12 @@ fn fill(mut record: Record, findings: Findings) -> Record {
         let metric = Metric::scalar(figure.name, figure.unit, figure.value);
         record = record.with(match figure.name {
             "test_accuracy" | "compression_ratio" => metric.better(Better::Higher),
-            names::STEPS_TO_TARGET | "updates" | "final_loss" | "prediction_rmse" => {
-                metric.better(Better::Lower)
-            }
+            names::STEPS_TO_TARGET
+            | "updates"
+            | "rounds"
+            | "model_scans"
+            | "final_loss"
+            | "prediction_rmse" => metric.better(Better::Lower),
             _ => metric,
         });
     }

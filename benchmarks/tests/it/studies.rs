@@ -34,11 +34,35 @@ fn every_study_with_a_reader_takes_the_users_file() {
         "search --grid 2",
         "serving",
         "ensemble",
-        "lock-free --lr 0.05",
+        "lock-free",
     ];
     for study in studies {
         sandbox
             .run(&format!("dmlbench study {study} --data pets.csv {QUICK}"))
+            .ok();
+    }
+}
+
+/// Small problems are ill-conditioned, and need far more passes than large ones.
+#[test]
+fn a_tiny_lasso_gives_each_method_a_time_to_target_and_a_speedup() {
+    let sandbox = Sandbox::new();
+    let line = format!("dmlbench study lasso --rows 40 --columns 200 {QUICK} --out lasso.h5");
+    let table = sandbox.run(&line).ok();
+    assert!(table.contains("over random"), "{table}");
+    let records = &sandbox.results("lasso.h5").launches[0].records;
+    assert_eq!(records.len(), 4);
+    for record in records {
+        assert!(record.metric("time_to_target").is_some(), "{table}");
+    }
+}
+
+#[test]
+fn the_studies_suites_are_valid() {
+    for suite in ["studies", "studies-tuning"] {
+        let path = format!("{}/suites/{suite}.toml", env!("CARGO_MANIFEST_DIR"));
+        Sandbox::new()
+            .run(&format!("dmlbench run '{path}' --dry-run"))
             .ok();
     }
 }
@@ -70,6 +94,9 @@ fn impossible_cases_are_refused_before_any_launch() {
         ("compression --rows 100000000", "past the limit"),
         ("search --data absent.csv", "absent.csv"),
         ("ensemble --skew 2", "from 0 to 1"),
+        ("lasso --gap 1", "the start meets the target"),
+        ("graph --damping 1", "no message ever changes"),
+        ("lock-free --rows 0", "rows"),
         ("lasso --device cuda", "CPU only"),
     ];
     for (flags, message) in refusals {

@@ -41,9 +41,9 @@ pub struct Ensemble {
     /// Passes over a site's rows, or over all rows in one place
     #[arg(long, value_name = "N", default_value = "3", value_parser = count(1 << 16))]
     epochs: usize,
-    /// The first step size, which falls linearly to zero
-    #[arg(long, default_value = "0.05", value_parser = positive)]
-    lr: f64,
+    /// The first step size, which falls linearly to zero [default: the method's best]
+    #[arg(long, value_parser = positive)]
+    lr: Option<f64>,
     /// The share of rows that lie at their class's own site; the others lie anywhere
     #[arg(long, default_value = "0", value_parser = share)]
     skew: f64,
@@ -125,6 +125,14 @@ impl Study for Ensemble {
 }
 
 impl Ensemble {
+    fn lr(&self) -> f64 {
+        self.lr.unwrap_or(match self.method {
+            Method::Vote | Method::Sum | Method::Product | Method::Max => 0.07,
+            Method::Stacking | Method::OneSite => 0.05,
+            Method::Central => 0.03,
+        })
+    }
+
     fn network(&self, trial: &Trial, table: &Table) -> Result<Network> {
         Network::new(
             &[table.columns, self.hidden, table.classes],
@@ -148,7 +156,7 @@ impl Ensemble {
             for rows in order.chunks(BATCH) {
                 let (batch, device) = (table.select(rows.iter().copied()), trial.device.as_mut());
                 network.differentiate(device, &batch, 0..rows.len(), 1.0 / BATCH as f32)?;
-                let rate = self.lr * (1.0 - step as f64 / steps as f64);
+                let rate = self.lr() * (1.0 - step as f64 / steps as f64);
                 network.descend(device, momentum_rule(rate), 0..network.weights.len())?;
                 step += 1;
             }

@@ -29,7 +29,7 @@ pub struct LockFree {
     /// Passes over the samples
     #[arg(long, value_name = "N", default_value = "4", value_parser = count(1 << 16))]
     epochs: usize,
-    /// The step size
+    /// The step size, for samples whose mean squared norm is 1
     #[arg(long, default_value = "0.5", value_parser = positive)]
     lr: f64,
 }
@@ -54,7 +54,9 @@ impl Study for LockFree {
 
     fn check(&self, ranks: usize) -> Result<()> {
         require_one_rank(Self::NAME, ranks)?;
-        require_room("the samples", &[self.input.check(SIZES)?.rows, 64])
+        let Sizes { rows, columns } = self.input.check(SIZES)?;
+        require_room("the samples", &[rows, 64])?;
+        require_room("a model of two classes", &[columns, 2])
     }
 
     fn run(&self, trial: &mut Trial) -> Result<()> {
@@ -64,6 +66,7 @@ impl Study for LockFree {
             Model::new(samples.columns, classes, self.method),
             trial.threads,
         );
+        let rate = (self.lr / samples.mean_square()) as f32;
         for _ in 0..self.epochs {
             trial.time(|_| {
                 on_threads(threads, |thread| {
@@ -71,7 +74,7 @@ impl Study for LockFree {
                     for row in part(labels.len(), thread, threads) {
                         model.predict(samples.row(row), &mut slopes);
                         slopes[labels[row] as usize] -= 1.0;
-                        model.add(samples.row(row), -self.lr as f32, &slopes);
+                        model.add(samples.row(row), -rate, &slopes);
                     }
                 });
                 Ok(())

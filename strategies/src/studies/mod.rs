@@ -53,18 +53,23 @@ mod serving;
 mod support;
 mod trial;
 
-pub use coded_product::CodedProduct;
-pub use coded_shuffle::CodedShuffle;
-pub use compression::Compression;
-pub use ensemble::Ensemble;
-pub use geo::Geo;
-pub use graph::Graph;
-pub use lasso::Lasso;
-pub use lock_free::LockFree;
-pub use next_user::NextUser;
-pub use rotation::{Factorization, Topics};
-pub use search::Search;
-pub use serving::Serving;
+// Users reach the built-in studies through the harness.
+#[doc(hidden)]
+pub use {
+    coded_product::CodedProduct,
+    coded_shuffle::CodedShuffle,
+    compression::Compression,
+    ensemble::Ensemble,
+    geo::Geo,
+    graph::Graph,
+    lasso::Lasso,
+    lock_free::LockFree,
+    next_user::NextUser,
+    rotation::{Factorization, Topics},
+    search::Search,
+    serving::Serving,
+};
+
 pub use trial::{Figure, Findings, Trial};
 
 use crate::{Error, Result};

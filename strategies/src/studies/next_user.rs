@@ -36,7 +36,7 @@ pub struct NextUser {
     /// Samples of each rank in a step
     #[arg(long, value_name = "N", default_value = "64", value_parser = count(1 << 24))]
     batch: usize,
-    /// The step size
+    /// The step size, for samples whose mean squared norm is 1
     #[arg(long, default_value = "4", value_parser = positive)]
     lr: f64,
 }
@@ -71,11 +71,11 @@ impl Study for NextUser {
     fn run(&self, trial: &mut Trial) -> Result<()> {
         let (comm, (samples, labels, _)) = (trial.comm, self.input.documents(SIZES, trial.seed)?);
         let epoch = Epoch {
+            rate: (self.lr / samples.mean_square()) as f32,
             samples,
             labels,
             batch: self.batch,
             ranks: comm.ranks(),
-            rate: self.lr as f32,
         };
         let weights = trial.time(|_| match self.method {
             Method::Dense => epoch.dense(Some(comm)),

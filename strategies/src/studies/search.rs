@@ -19,6 +19,8 @@ const SIZES: Sizes = Sizes {
     rows: 4096,
     columns: 256,
 };
+/// Of the generated features.
+const LARGEST_SCALE: f32 = 4.0;
 
 /// A grid search that trains many configurations in each scan of the data.
 #[derive(clap::Args)]
@@ -32,7 +34,7 @@ pub struct Search {
     #[arg(long, value_name = "N", default_value = "5", value_parser = count(64))]
     grid: usize,
     /// Scans of the data for each configuration that is not dropped
-    #[arg(long, value_name = "N", default_value = "20", value_parser = count(1 << 20))]
+    #[arg(long, value_name = "N", default_value = "60", value_parser = count(1 << 20))]
     scans: usize,
     /// Scans between the bandit's decisions
     #[arg(long, value_name = "N", default_value = "2", value_parser = count(1 << 20))]
@@ -103,7 +105,10 @@ impl Study for Search {
 
 impl Search {
     fn shares(&self, trial: &Trial) -> Result<Shares> {
-        let tables = self.input.tables(SIZES, trial.seed)?;
+        let mut tables = self.input.tables(SIZES, trial.seed)?;
+        if self.input.is_generated() {
+            tables.iter_mut().for_each(spread_scales);
+        }
         let [train, validation] =
             tables.map(|all| (all.select(own_part(all.rows(), trial.comm)), all.rows()));
         Ok(Shares { train, validation })
@@ -145,6 +150,19 @@ impl Search {
             model_scans += scans * live.len();
         }
         Ok((live, model_scans))
+    }
+}
+
+/// Gives the features variances that fall as 1/rank, as the principal components of images do.
+/// With equal scales, the first step of any size is nearly the best model, and nothing is left to
+/// search for.
+fn spread_scales(table: &mut Table) {
+    let scales =
+        Vec::from_iter((1..=table.columns).map(|rank| LARGEST_SCALE / (rank as f32).sqrt()));
+    for row in table.features.chunks_mut(table.columns) {
+        row.iter_mut()
+            .zip(&scales)
+            .for_each(|(value, scale)| *value *= scale);
     }
 }
 
@@ -228,7 +246,7 @@ mod tests {
 
     fn search(method: &str) -> (Vec<Candidate>, usize) {
         let options = Search::from_flags(&format!(
-            "--rows 900 --columns 13 --grid 3 --scans 5 --method {method}"
+            "--rows 900 --columns 13 --grid 3 --scans 11 --method {method}"
         ))
         .unwrap();
         let all = run_threads(2, |comm| {
@@ -245,6 +263,6 @@ mod tests {
         assert_eq!(search("batched"), grid);
         assert_eq!(search("bandit"), tupaq);
         assert!(tupaq.0.iter().all(|survivor| grid.0.contains(survivor)));
-        assert!(grid.1 == 9 * 5 && tupaq.1 < grid.1 && least_error(&grid.0) < 0.2);
+        assert!(grid.1 == 9 * 11 && tupaq.1 < grid.1 && least_error(&grid.0) < 0.2);
     }
 }

@@ -1,13 +1,13 @@
 //! Matrix factorisation by SGD. Users' factors stay with their ranks, and items' are shared.
 
-use rand::RngExt;
 use rand::seq::SliceRandom;
-use rand_distr::Zipf;
-use rand_pcg::Pcg64Mcg;
 
 use super::{Cell, Learner, Schedule};
+use crate::error::require;
 use crate::studies::support::algebra::{dot, vectorized};
-use crate::studies::support::{Input, Sizes, Sparse, count, part, positive, require_room, share};
+use crate::studies::support::{
+    Input, Sizes, Sparse, count, part, positive, ratings, require_room, share,
+};
 use crate::studies::{Study, Trial};
 use crate::{Result, keyed};
 
@@ -16,7 +16,6 @@ const SIZES: Sizes = Sizes {
     columns: 5000,
 };
 const RATINGS_PER_USER: usize = 64;
-const TRUE_RANK: usize = 4;
 const PENALTY: f32 = 0.01;
 
 /// Matrix factorisation with item blocks that rotate among the ranks.
@@ -30,11 +29,15 @@ pub struct Factorization {
     #[arg(long, value_name = "N", default_value = "32", value_parser = count(4096))]
     factors: usize,
     /// The step size
-    #[arg(long, default_value = "0.05", value_parser = positive)]
+    #[arg(long, default_value = "0.14", value_parser = positive)]
     lr: f64,
+    /// The step size of the serial run that sets the target
+    #[arg(long, default_value = "0.14", value_parser = positive)]
+    serial_lr: f64,
     /// The share of each rank's changes that a merge keeps: 1 adds them, and 1/ranks averages
-    #[arg(long, default_value = "0.75", value_parser = share)]
-    merge_weight: f64,
+    /// [default: 1.5/ranks]
+    #[arg(long, value_parser = share)]
+    merge_weight: Option<f64>,
 }
 
 impl Study for Factorization {
@@ -53,10 +56,15 @@ impl Study for Factorization {
 
     fn run(&self, trial: &mut Trial) -> Result<()> {
         let (ratings, seed) = (self.ratings(trial)?, trial.seed);
+        require!(
+            ratings.entries() > 0,
+            "the data has no ratings: every value is zero"
+        );
+        let serial = || self.share(&ratings, seed, self.serial_lr, (0, 1));
+        let place = (trial.comm.rank(), trial.comm.ranks());
+        let own = self.share(&ratings, seed, self.lr, place);
         self.schedule
-            .race(trial, ratings.columns, |rank, ranks| {
-                self.share(&ratings, seed, rank, ranks)
-            })
+            .race(trial, ratings.columns, serial, own)
             .map(drop)
     }
 }
@@ -76,12 +84,21 @@ impl Factorization {
             .map_or_else(generated, |(ratings, _)| ratings))
     }
 
-    fn share(&self, ratings: &Sparse, seed: u64, rank: usize, ranks: usize) -> (Users, Vec<Cell>) {
+    fn share(
+        &self,
+        ratings: &Sparse,
+        seed: u64,
+        lr: f64,
+        (rank, ranks): (usize, usize),
+    ) -> (Users, Vec<Cell>) {
         let rows = part(ratings.rows(), rank, ranks);
-        let cell = |(row, column, value)| Cell {
+        // With ratings of mean square 1, one step size suits any scale.
+        let per_user = ratings.entries() as f64 / ratings.rows() as f64;
+        let scale = (per_user / ratings.mean_square()).sqrt() as f32;
+        let cell = |(row, column, value): (usize, usize, f32)| Cell {
             row: (row - rows.start) as u32,
             column: column as u32,
-            value,
+            value: value * scale,
         };
         let mut cells: Vec<Cell> = ratings.cells(rows.clone()).map(cell).collect();
         cells.shuffle(&mut keyed::stream(seed, 1 + rank as u64));
@@ -92,33 +109,13 @@ impl Factorization {
             Users {
                 factors,
                 width: self.factors,
-                rate: self.lr as f32,
-                merge_weight: self.merge_weight as f32,
+                rate: lr as f32,
+                merge_weight: self.merge_weight.unwrap_or((1.5 / ranks as f64).min(1.0)) as f32,
                 seed,
             },
             cells,
         )
     }
-}
-
-/// Noisy products of a few hidden factors. Some items are rated far more often than others.
-pub(crate) fn ratings(sizes: Sizes, per_user: usize, random: &mut Pcg64Mcg) -> Sparse {
-    let hidden =
-        |random: &mut Pcg64Mcg| [(); TRUE_RANK].map(|()| random.random_range(-1.2..1.2f32));
-    let items: Vec<_> = (0..sizes.columns).map(|_| hidden(random)).collect();
-    let popularity = Zipf::new(sizes.columns as f64, 0.7).expect("there is at least one item");
-    let mut ratings = Sparse::new(sizes.columns);
-    for _ in 0..sizes.rows {
-        let user = hidden(random);
-        ratings.push((0..per_user).map(|_| {
-            let item = random.sample(popularity) as usize - 1;
-            (
-                item as u32,
-                dot(&user, &items[item]) + random.random_range(-0.2..0.2),
-            )
-        }));
-    }
-    ratings
 }
 
 fn small(key: u64, index: usize) -> f32 {
@@ -167,11 +164,10 @@ impl Learner for Users {
     }
 
     fn loss(&self, cells: &[Cell], model: &[f32]) -> f64 {
-        let vector = |values, index: u32| {
-            &<[f32]>::split_at(values, index as usize * self.width).1[..self.width]
-        };
         let errors = cells.iter().map(|cell| {
-            cell.value - dot(vector(&self.factors, cell.row), vector(model, cell.column))
+            let user = &self.factors[cell.row as usize * self.width..][..self.width];
+            let item = &model[cell.column as usize * self.width..][..self.width];
+            cell.value - dot(user, item)
         });
         errors.map(|error| f64::from(error).powi(2)).sum()
     }
@@ -196,7 +192,7 @@ mod tests {
             &mut keyed::stream(0, 0),
         );
         let worker = |rank| {
-            let (users, cells) = options.share(&ratings, 0, rank, ranks);
+            let (users, cells) = options.share(&ratings, 0, 0.05, (rank, ranks));
             Worker::new(&options.schedule, users, &cells, 17, (rank, ranks)).unwrap()
         };
         let parallel = run_threads(ranks, |comm| {
@@ -222,7 +218,7 @@ mod tests {
                 .learn(&mut worker.groups[block], &mut blocks[block]);
             visits += worker.groups[block].len();
         }
-        assert_eq!(visits, ratings.cells(0..20).count());
+        assert_eq!(visits, ratings.entries());
         let model_bytes = (ranks * blocks[0].len() * 4) as u64;
         let serial = blocks
             .into_iter()

@@ -12,7 +12,6 @@ use dmlbench_collectives::Communicator;
 use dmlbench_kernels::{Buffer, DType, Lease, Place};
 
 pub use factorization::Factorization;
-pub(super) use factorization::ratings;
 pub use topics::Topics;
 
 use super::Trial;
@@ -215,44 +214,33 @@ fn values(block: &mut Option<Lease>) -> Result<&mut [f32]> {
 }
 
 impl Schedule {
-    /// Times the ranks until they reach the loss of a serial run. `make` gives a rank of a world its
-    /// learner and cells.
+    /// Times the ranks, each with its `own` learner and cells, until they reach the loss of a
+    /// `serial` one.
     fn race<L: Learner>(
         &self,
         trial: &mut Trial,
         columns: usize,
-        make: impl Fn(usize, usize) -> (L, Vec<Cell>),
+        serial: impl FnOnce() -> (L, Vec<Cell>),
+        own: (L, Vec<Cell>),
     ) -> Result<Worker<L>> {
         let comm = trial.comm;
-        let worker = |schedule: &Self, comm: &Communicator| {
-            let (learner, cells) = make(comm.rank(), comm.ranks());
-            Worker::new(
-                schedule,
-                learner,
-                &cells,
-                columns,
-                (comm.rank(), comm.ranks()),
-            )
+        let worker = |schedule: &Self, (learner, cells): (L, Vec<Cell>), comm: &Communicator| {
+            let place = (comm.rank(), comm.ranks());
+            Worker::new(schedule, learner, &cells, columns, place)
         };
         let mut target = 0.0;
         if comm.rank() == 0 {
-            let alone = comm.subgroup(&[0])?;
-            let mut serial = worker(
-                &Self {
-                    method: Method::Rotation,
-                    ..*self
-                },
-                &alone,
-            )?;
+            let (alone, method) = (comm.subgroup(&[0])?, Method::Rotation);
+            let mut serial = worker(&Self { method, ..*self }, serial(), &alone)?;
             (0..self.epochs).try_for_each(|_| serial.epoch(&alone))?;
             target = serial.loss(&alone)?;
         }
         let [target] = total(comm, [target])?;
         trial.verify(
             target.is_finite(),
-            "the serial run, which sets the target, has no finite loss",
+            "the serial run, which sets the target, diverged: lower its step size",
         )?;
-        let mut worker = worker(self, comm)?;
+        let mut worker = worker(self, own, comm)?;
         trial.pursue(
             &mut worker,
             (target, PATIENCE * self.epochs),

@@ -70,9 +70,9 @@ impl Study for Topics {
                 .map_or_else(generated, |(words, _)| words),
             trial.seed,
         );
-        let mut worker = self.schedule.race(trial, words.columns, |rank, ranks| {
-            self.share(&words, seed, rank, ranks)
-        })?;
+        let serial = || self.share(&words, seed, 0, 1);
+        let own = self.share(&words, seed, trial.comm.rank(), trial.comm.ranks());
+        let mut worker = self.schedule.race(trial, words.columns, serial, own)?;
         let reconciled = counts_reconcile(&mut worker, trial.comm)?;
         trial.verify(reconciled, "the counts are not those of the tokens' topics")
     }

@@ -13,8 +13,7 @@ use rand::RngExt;
 use rand::seq::SliceRandom;
 use rand_distr::Zipf;
 
-use super::rotation::ratings;
-use super::support::{Input, Sizes, count, positive, require_one_rank, require_room};
+use super::support::{Input, Sizes, count, positive, ratings, require_one_rank, require_room};
 use super::{Study, Trial};
 use crate::Result;
 use crate::error::require;
@@ -46,7 +45,7 @@ pub struct Serving {
     #[arg(long, default_value = "0.5", value_parser = positive)]
     drift: f64,
     /// Ratings between the baseline's retrainings
-    #[arg(long, value_name = "N", default_value = "1000", value_parser = count(1 << 40))]
+    #[arg(long, value_name = "N", default_value = "1250", value_parser = count(1 << 40))]
     period: usize,
     /// Passes of alternating least squares in a retraining
     #[arg(long, value_name = "N", default_value = "1", value_parser = count(1000))]

@@ -1,18 +1,14 @@
 //! A study's data: the user's file, or generated samples.
 
-use std::io::Read;
-use std::ops::Range;
 use std::path::PathBuf;
 
-use flate2::Compression;
-use flate2::bufread::{DeflateDecoder, DeflateEncoder};
 use rand::seq::SliceRandom;
 
-use super::{Sparse, count, from_letter, require_room};
+use super::network::perceptron;
+use super::{Sparse, Table, count};
 use crate::data::{Dataset, Request, Samples, Source};
 use crate::error::require;
-use crate::model::Model;
-use crate::{Error, Result, keyed};
+use crate::{Result, keyed};
 
 /// Of data without test samples, one row in this many is held out.
 const HELD_OUT: usize = 8;
@@ -24,7 +20,7 @@ pub(crate) struct Input {
     /// A CSV, LIBSVM or IDX file to use in place of generated data
     #[arg(long)]
     data: Option<PathBuf>,
-    /// Rows to generate, or the most to take from the file
+    /// Rows to generate, or the most to pick at random from the file
     #[arg(long, value_name = "N", value_parser = count(1 << 28))]
     rows: Option<usize>,
     /// Columns to generate
@@ -33,19 +29,10 @@ pub(crate) struct Input {
 }
 
 /// The size of generated data.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Sizes {
     pub(crate) rows: usize,
     pub(crate) columns: usize,
-}
-
-/// Dense samples with their classes.
-#[derive(Clone, Default)]
-pub(crate) struct Table {
-    pub(crate) features: Vec<f32>,
-    pub(crate) labels: Vec<i32>,
-    pub(crate) columns: usize,
-    pub(crate) classes: usize,
 }
 
 impl Input {
@@ -65,6 +52,15 @@ impl Input {
             rows: self.rows.unwrap_or(default.rows),
             columns: self.columns.unwrap_or(default.columns),
         }
+    }
+
+    pub(crate) fn is_generated(&self) -> bool {
+        self.data.is_none()
+    }
+
+    /// Whether this is the data that a study's settings were tuned for.
+    pub(crate) fn is_default(&self, default: Sizes) -> bool {
+        self.is_generated() && self.sizes(default) == default
     }
 
     fn file(&self) -> Result<Option<Dataset>> {
@@ -133,9 +129,11 @@ impl Input {
 
     /// The file's rows in their own order and their classes, for a study that has its own generator.
     pub(crate) fn matrix(&self) -> Result<Option<(Sparse, Vec<i32>)>> {
-        Ok(self
-            .file()?
-            .map(|file| sparse(file.train(), 0..self.rows_of(file.train()))))
+        Ok(self.file()?.map(|file| {
+            let mut rows = self.order(file.train(), 0);
+            rows.sort_unstable();
+            sparse(file.train(), rows)
+        }))
     }
 }
 
@@ -148,73 +146,4 @@ fn sparse(samples: &Samples, rows: impl IntoIterator<Item = usize>) -> (Sparse, 
         labels.push(samples.labels()[row]);
     }
     (matrix, labels)
-}
-
-/// Dense layers of these widths, with ReLU between them.
-pub(super) fn perceptron(widths: &[usize]) -> Result<Model> {
-    let description = format!("mlp:{}", itertools::join(widths, "-"));
-    description
-        .parse()
-        .map_err(|error| Error::Invalid(format!("{error}")))
-}
-
-impl Table {
-    fn of(samples: &Samples, rows: &[usize], classes: usize) -> Result<Self> {
-        let columns = samples.width();
-        require_room("the dense samples", &[rows.len(), columns])?;
-        let (mut features, mut labels) = (vec![0.0; rows.len() * columns], vec![0; rows.len()]);
-        samples.gather(rows.iter().copied(), &mut features, &mut labels);
-        Ok(Self {
-            features,
-            labels,
-            columns,
-            classes,
-        })
-    }
-
-    pub(crate) fn rows(&self) -> usize {
-        self.labels.len()
-    }
-
-    pub(crate) fn features_of(&self, rows: Range<usize>) -> &[f32] {
-        &self.features[rows.start * self.columns..rows.end * self.columns]
-    }
-
-    pub(crate) fn select(&self, rows: impl IntoIterator<Item = usize>) -> Self {
-        let mut table = Self {
-            features: Vec::new(),
-            labels: Vec::new(),
-            ..*self
-        };
-        for row in rows {
-            table
-                .features
-                .extend_from_slice(self.features_of(row..row + 1));
-            table.labels.push(self.labels[row]);
-        }
-        table
-    }
-
-    /// The rows as bytes, compressed, as a careful site would ship them.
-    pub(crate) fn pack(&self) -> Vec<u8> {
-        let plain = bytemuck::cast_slice::<i32, u8>(&self.labels)
-            .chain(bytemuck::cast_slice(&self.features));
-        let mut packed = Vec::new();
-        let mut encoder = DeflateEncoder::new(plain, Compression::fast());
-        encoder
-            .read_to_end(&mut packed)
-            .expect("memory can be read");
-        packed
-    }
-
-    /// Appends rows that [`pack`](Self::pack) made.
-    pub(crate) fn unpack(&mut self, packed: &[u8]) -> Result<()> {
-        let mut plain = Vec::new();
-        let read = DeflateDecoder::new(packed).read_to_end(&mut plain);
-        read.map_err(|error| Error::Wrong(format!("shipped rows arrived damaged: {error}")))?;
-        let (labels, features) = plain.split_at(plain.len() / (1 + self.columns));
-        self.labels.extend(from_letter::<i32>(labels));
-        self.features.extend(from_letter::<f32>(features));
-        Ok(())
-    }
 }

@@ -3,7 +3,9 @@
 pub(super) mod algebra;
 mod input;
 mod network;
+mod ratings;
 mod sparse;
+mod table;
 
 use std::ops::Range;
 
@@ -11,9 +13,11 @@ use clap::builder::RangedU64ValueParser;
 use dmlbench_collectives::{Algorithm, Collective, Communicator};
 use dmlbench_kernels::{Element, ReduceOp};
 
-pub(super) use input::{Input, Sizes, Table};
+pub(super) use input::{Input, Sizes};
 pub(super) use network::{Network, momentum_rule};
+pub(super) use ratings::ratings;
 pub(super) use sparse::Sparse;
+pub(super) use table::Table;
 
 use crate::Result;
 use crate::error::require;

@@ -7,11 +7,9 @@ use dmlbench_kernels::{
     BackwardInput, BackwardWeights, CrossEntropy, Device, Forward, Sgd, Update,
 };
 
-use super::algebra::largest_at;
-use super::input::perceptron;
 use super::{Table, require_room};
 use crate::model::Model;
-use crate::{Result, weights};
+use crate::{Error, Result, weights};
 
 /// Rows that go through the layers together: few enough to stay in cache for the backward pass.
 const BLOCK_ROWS: usize = 192;
@@ -187,15 +185,10 @@ pub(crate) fn momentum_rule(learning_rate: f64) -> Sgd {
     }
 }
 
-impl Table {
-    /// For each classifier in `scores`, the rows whose largest score is their class's.
-    pub(crate) fn correct(&self, scores: &[f32], classifiers: usize) -> Vec<f64> {
-        let mut correct = vec![0.0; classifiers];
-        for (at, scores) in scores.chunks(self.classes).enumerate() {
-            let right =
-                scores[0].is_finite() && largest_at(scores) as i32 == self.labels[at / classifiers];
-            correct[at % classifiers] += f64::from(right);
-        }
-        correct
-    }
+/// Dense layers of these widths, with ReLU between them.
+pub(super) fn perceptron(widths: &[usize]) -> Result<Model> {
+    let description = format!("mlp:{}", itertools::join(widths, "-"));
+    description
+        .parse()
+        .map_err(|error| Error::Invalid(format!("{error}")))
 }

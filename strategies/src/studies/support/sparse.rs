@@ -21,10 +21,14 @@ impl Sparse {
 
     /// Appends a row whose entries may come in any order. Of equal columns, the first stays.
     pub(crate) fn push(&mut self, entries: impl IntoIterator<Item = (u32, f32)>) {
-        let mut row: Vec<_> = entries.into_iter().collect();
-        row.sort_by_key(|entry| entry.0);
-        row.dedup_by_key(|entry| entry.0);
-        self.entries.extend(row);
+        let start = self.entries.len();
+        self.entries.extend(entries);
+        if !self.entries[start..].is_sorted_by(|a, b| a.0 < b.0) {
+            let mut row = self.entries.split_off(start);
+            row.sort_by_key(|entry| entry.0);
+            row.dedup_by_key(|entry| entry.0);
+            self.entries.extend(row);
+        }
         self.starts.push(self.entries.len());
     }
 
@@ -32,9 +36,32 @@ impl Sparse {
         self.starts.len() - 1
     }
 
+    pub(crate) fn entries(&self) -> usize {
+        self.entries.len()
+    }
+
     #[inline(always)]
     pub(crate) fn row(&self, row: usize) -> &[(u32, f32)] {
         &self.entries[self.starts[row]..self.starts[row + 1]]
+    }
+
+    /// Brings scattered short rows into cache. Loads that nothing waits for overlap their misses.
+    pub(crate) fn prefetch(&self, rows: &[usize]) {
+        let last = self.entries.len().saturating_sub(1);
+        let lines = rows
+            .iter()
+            .flat_map(|&row| [0, 8, 16].map(|at| last.min(self.starts[row] + at)));
+        let entries = lines.filter_map(|at| self.entries.get(at));
+        std::hint::black_box(entries.fold(0, |any, entry| any | entry.0));
+    }
+
+    /// The mean of the rows' squared norms, or 1 if all are empty.
+    pub(crate) fn mean_square(&self) -> f64 {
+        let squares = self.entries.iter().map(|entry| f64::from(entry.1).powi(2));
+        match squares.sum::<f64>() {
+            sum if sum > 0.0 => sum / self.rows() as f64,
+            _ => 1.0,
+        }
     }
 
     /// Each entry of some rows, as row, column and value.
