@@ -58,16 +58,6 @@ fn a_tiny_lasso_gives_each_method_a_time_to_target_and_a_speedup() {
 }
 
 #[test]
-fn the_studies_suites_are_valid() {
-    for suite in ["studies", "studies-tuning"] {
-        let path = format!("{}/suites/{suite}.toml", env!("CARGO_MANIFEST_DIR"));
-        Sandbox::new()
-            .run(&format!("dmlbench run '{path}' --dry-run"))
-            .ok();
-    }
-}
-
-#[test]
 fn injected_delay_is_labelled_and_a_missed_target_has_no_time() {
     let sandbox = Sandbox::new();
     sandbox

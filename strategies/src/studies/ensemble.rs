@@ -295,7 +295,7 @@ mod tests {
     use crate::studies::support::conduct;
 
     fn accuracy(flags: &str, ranks: usize) -> f64 {
-        let flags = format!("--rows 1200 --columns 24 --hidden 16 --method {flags}");
+        let flags = format!("--rows 1200 --columns 24 --hidden 16 --lr 0.05 --method {flags}");
         conduct::<Ensemble>(&flags, ranks, 1)
             .figure("test_accuracy")
             .unwrap()
