@@ -4,9 +4,9 @@
 //! thousand cases take minutes to read.
 
 mod atomic;
-mod heap;
 mod layout;
 mod read;
+mod seal;
 mod write;
 
 pub use atomic::{Overwrite, write_atomically};

@@ -12,13 +12,16 @@ use super::layout::{
     CURVE, CaseRow, ContrastRow, DISTRIBUTION, LaunchRow, MetricRow, NamedText, PointRow,
     PredictionRow, REPEATS, RecordRow, SeriesRow, SpanRow, Text, Word,
 };
-use super::{FORMAT_NAME, FORMAT_VERSION, heap, without_locks};
+use super::seal::Seal;
+use super::{FORMAT_NAME, FORMAT_VERSION, without_locks};
 use crate::{
     Case, Contrast, Error, Launch, Metric, Prediction, Provenance, Record, Results, Shape, Span,
 };
 
 /// How many times the file's size a table may claim. It leaves room for compression by h5repack.
 const LARGEST_EXPANSION: u64 = 200;
+
+const CHANGED: &str = "its checksum shows that it has changed since it was written";
 
 /// Why a file is damaged.
 type Damage = Box<dyn std::error::Error>;
@@ -27,8 +30,8 @@ impl Results {
     /// Reads a results file.
     pub fn read(path: impl AsRef<Path>) -> Result<Self, Error> {
         let path = path.as_ref();
-        let file = open(path)?;
-        check_format(&file, path)?;
+        let (file, seal) = open(path)?;
+        check_format(&file, seal, path)?;
         Reader(file)
             .results()
             .map_err(|reason| damaged(path, reason))
@@ -56,7 +59,7 @@ fn unreadable(path: &Path) -> impl Fn(io::Error) -> Error {
     }
 }
 
-fn open(path: &Path) -> Result<hdf5::File, Error> {
+fn open(path: &Path) -> Result<(hdf5::File, Seal), Error> {
     let metadata = fs::metadata(path).map_err(unreadable(path))?;
     if !metadata.is_file() {
         return Err(foreign(path, "it is not a regular file"));
@@ -64,11 +67,16 @@ fn open(path: &Path) -> Result<hdf5::File, Error> {
     if metadata.len() == 0 {
         return Err(foreign(path, "it is empty"));
     }
-    fs::File::open(path).map_err(unreadable(path))?;
-    without_locks().open(path).map_err(|error| {
-        if error.contains_minor(MinorErrorCode::Truncated) {
+    let seal = Seal::of(path).map_err(unreadable(path))?;
+    if seal == Seal::Broken {
+        return Err(damaged(path, CHANGED));
+    }
+    let file = without_locks().open(path).map_err(|error| {
+        let is_foreign = error.contains_minor(MinorErrorCode::NotHdf5);
+        if error.contains_minor(MinorErrorCode::Truncated) || (is_foreign && seal == Seal::Resized)
+        {
             Error::Truncated { path: path.into() }
-        } else if error.contains_minor(MinorErrorCode::NotHdf5) {
+        } else if is_foreign {
             foreign(
                 path,
                 "it is not HDF5; `dmlbench import` reads other tools' logs",
@@ -76,16 +84,17 @@ fn open(path: &Path) -> Result<hdf5::File, Error> {
         } else {
             damaged(path, error)
         }
-    })
+    })?;
+    Ok((file, seal))
 }
 
-fn check_format(file: &hdf5::File, path: &Path) -> Result<(), Error> {
+fn check_format(file: &hdf5::File, seal: Seal, path: &Path) -> Result<(), Error> {
     let another_programs = || foreign(path, "it is HDF5 that another program wrote");
     let (Ok(name), Ok(version)) = (file.attr("format"), file.attr("format_version")) else {
         return Err(another_programs());
     };
-    if !heap::are_sound(&fs::read(path).map_err(unreadable(path))?) {
-        return Err(damaged(path, "the heap that holds its text is broken"));
+    if seal == Seal::Absent && file.userblock() > 0 {
+        return Err(damaged(path, CHANGED));
     }
     if !name
         .read_scalar::<Text>()

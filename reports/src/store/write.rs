@@ -11,6 +11,7 @@ use super::layout::{
     CURVE, CaseRow, ContrastRow, DISTRIBUTION, LaunchRow, MetricRow, NamedText, PointRow,
     PredictionRow, REPEATS, RecordRow, SeriesRow, SpanRow, Text, Word,
 };
+use super::seal::{self, Seal};
 use super::{FORMAT_NAME, FORMAT_VERSION, Overwrite, without_locks, write_atomically};
 use crate::{Case, Error, Metric, Provenance, Record, Results, Shape};
 
@@ -21,7 +22,8 @@ impl Results {
     /// Writes a results file. After an error or a kill, `path` is as it was.
     pub fn write(&self, path: impl AsRef<Path>, overwrite: Overwrite) -> Result<(), Error> {
         write_atomically(path.as_ref(), overwrite, &|temporary| {
-            write_file(self, temporary).map_err(|error| system_error(&error))
+            write_file(self, temporary).map_err(|error| system_error(&error))?;
+            Seal::apply(temporary)
         })
     }
 }
@@ -44,6 +46,7 @@ fn write_file(results: &Results, path: &Path) -> hdf5::Result<()> {
     // The layout of HDF5 1.8 is the oldest whose metadata has checksums.
     let file = without_locks()
         .with_fapl(|access| access.libver_v18())
+        .with_fcpl(|creation| creation.userblock(seal::SIZE))
         .create(path)?;
     file.new_attr::<Text>()
         .create("format")?

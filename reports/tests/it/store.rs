@@ -1,7 +1,7 @@
 //! The HDF5 file: what is written comes back, and anything else gets a clear error.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use dmlbench_reports::{Error, FORMAT_VERSION, Overwrite, Results};
 use tempfile::TempDir;
@@ -68,8 +68,7 @@ fn a_truncated_file_is_called_truncated() {
 #[test]
 fn foreign_files_are_called_foreign() {
     let (folder, path) = written(&everything());
-    let is_foreign =
-        |path: &std::path::Path| matches!(Results::read(path), Err(Error::Foreign { .. }));
+    let is_foreign = |path: &Path| matches!(Results::read(path), Err(Error::Foreign { .. }));
     for contents in ["", "size,time\n8,1.5\n"] {
         fs::write(&path, contents).unwrap();
         assert!(is_foreign(&path), "{contents:?}");
@@ -79,43 +78,45 @@ fn foreign_files_are_called_foreign() {
     assert!(is_foreign(folder.path()));
 }
 
+/// Changes a file as another program would, which also makes it longer.
+fn edit(path: &Path, change: impl FnOnce(&hdf5::File)) {
+    let file = hdf5::File::open_rw(path).unwrap();
+    change(&file);
+    let extra = file.new_dataset::<f64>().shape(9000).create("extra");
+    extra.unwrap().write_raw(&vec![1.0; 9000]).unwrap();
+    file.close().unwrap();
+}
+
+#[test]
+fn a_dataset_that_another_program_added_is_ignored() {
+    let (_folder, path) = written(&everything());
+    edit(&path, |_| {});
+    assert_eq!(Results::read(&path).unwrap(), everything());
+}
+
 #[test]
 fn a_newer_format_asks_for_an_upgrade() {
     let (_folder, path) = written(&everything());
-    let file = hdf5::File::open_rw(&path).unwrap();
-    file.attr("format_version")
-        .unwrap()
-        .write_scalar(&(FORMAT_VERSION + 1))
-        .unwrap();
-    file.close().unwrap();
+    edit(&path, |file| {
+        let version = file.attr("format_version").unwrap();
+        version.write_scalar(&(FORMAT_VERSION + 1)).unwrap();
+    });
     let error = Results::read(&path).unwrap_err();
     assert!(error.to_string().contains("upgrade dmlbench"), "{error}");
 }
 
 #[test]
-fn a_changed_sample_fails_its_checksum() {
-    let sample = 0.123_456_789_f64;
-    let (_folder, path) = written(&times("a", &case("ring"), &[sample]));
-    let mut bytes = fs::read(&path).unwrap();
-    let place = bytes
-        .windows(8)
-        .position(|window| window == sample.to_le_bytes());
-    bytes[place.unwrap()] ^= 1;
-    fs::write(&path, bytes).unwrap();
-    assert!(matches!(Results::read(&path), Err(Error::Damaged { .. })));
-}
-
-#[test]
-fn a_hole_of_zeros_in_the_text_is_damage_and_no_hang() {
+fn any_changed_byte_is_damage() {
     let (_folder, path) = written(&everything());
-    let mut bytes = fs::read(&path).unwrap();
-    let place = bytes
-        .windows(8)
-        .position(|window| window == b"Test CPU")
-        .unwrap();
-    bytes[place..place + 512].fill(0);
-    fs::write(&path, bytes).unwrap();
-    assert!(matches!(Results::read(&path), Err(Error::Damaged { .. })));
+    let bytes = fs::read(&path).unwrap();
+    let text = bytes.windows(8).position(|window| window == b"Test CPU");
+    for place in (0..bytes.len()).step_by(97).chain([18, text.unwrap()]) {
+        let mut changed = bytes.clone();
+        changed[place] ^= 1;
+        fs::write(&path, changed).unwrap();
+        let error = Results::read(&path).unwrap_err();
+        assert!(matches!(error, Error::Damaged { .. }), "{place}: {error}");
+    }
 }
 
 #[test]
@@ -134,14 +135,11 @@ fn tables_that_disagree_or_claim_too_much_are_damage() {
         (1 << 40, "far more than the file has"),
     ] {
         let (_folder, path) = written(&everything());
-        let file = hdf5::File::open_rw(&path).unwrap();
-        file.unlink("samples").unwrap();
-        file.new_dataset::<f64>()
-            .chunk(1)
-            .shape(length)
-            .create("samples")
-            .unwrap();
-        file.close().unwrap();
+        edit(&path, |file| {
+            file.unlink("samples").unwrap();
+            let samples = file.new_dataset::<f64>().chunk(1).shape(length);
+            samples.create("samples").unwrap();
+        });
         let error = Results::read(&path).unwrap_err();
         assert!(error.to_string().contains(reason), "{error}");
     }
