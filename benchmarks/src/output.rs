@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::io::{self, Write};
 
 use anyhow::{Context, Result};
-use comfy_table::{CellAlignment, presets};
+use comfy_table::{CellAlignment, ContentArrangement, presets};
 use dmlbench_reports::{Case, printable};
 use itertools::Itertools;
 
@@ -23,9 +23,63 @@ pub(crate) fn note(text: impl Display) {
     let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
 }
 
-/// Lays out rows under a header, with columns of figures aligned to the right.
+/// The width of standard output, if it is a terminal.
+fn terminal_width() -> Option<u16> {
+    terminal_size::terminal_size_of(io::stdout()).map(|(width, _)| width.0)
+}
+
+/// Lays out rows under a header. On a terminal, cells wrap to fit it.
 pub(crate) fn table(header: &[impl AsRef<str>], rows: &[Vec<String>]) -> String {
+    lay_out(header, rows, terminal_width())
+}
+
+/// A table under its caption.
+pub(crate) fn captioned(caption: &str, header: &[String], rows: &[Vec<String>]) -> String {
+    captioned_within(caption, header, rows, terminal_width())
+}
+
+/// Where the table is too wide, the columns that say the same in every row join the caption.
+fn captioned_within(
+    caption: &str,
+    header: &[String],
+    rows: &[Vec<String>],
+    width: Option<u16>,
+) -> String {
+    let (mut caption, whole) = (printable(caption), lay_out(header, rows, None));
+    let Some(room) = width.map(usize::from) else {
+        return format!("{caption}\n{whole}");
+    };
+    let (mut header, mut rows) = (header.to_vec(), rows.to_vec());
+    if rows.len() > 1 && whole.lines().any(|line| line.chars().count() > room) {
+        let mut shared = Vec::new();
+        for column in (0..header.len()).rev() {
+            if rows.iter().map(|row| &row[column]).all_equal() {
+                shared.push(printable(&format!(
+                    "{}={}",
+                    header.remove(column),
+                    rows[0][column]
+                )));
+                rows.iter_mut().for_each(|row| drop(row.remove(column)));
+            }
+        }
+        shared.extend((!caption.is_empty()).then_some(caption));
+        caption = shared.iter().rev().join(", ");
+    }
+    let options = textwrap::Options::new(room).word_splitter(textwrap::WordSplitter::NoHyphenation);
+    format!(
+        "{}\n{}",
+        textwrap::fill(&caption, options),
+        lay_out(&header, &rows, width)
+    )
+}
+
+/// Columns of figures are aligned to the right.
+fn lay_out(header: &[impl AsRef<str>], rows: &[Vec<String>], width: Option<u16>) -> String {
     let mut table = comfy_table::Table::new();
+    if let Some(width) = width {
+        table.set_width(width);
+        table.set_content_arrangement(ContentArrangement::Dynamic);
+    }
     table.load_style(presets::NOTHING);
     table.set_header(header.iter().map(|title| printable(title.as_ref())));
     for row in rows {
@@ -55,4 +109,21 @@ pub(crate) fn ranges(numbers: impl Iterator<Item = usize>) -> String {
         _ => run[0].to_string(),
     })
     .join(",")
+}
+
+#[test]
+fn a_table_fits_its_terminal_and_loses_nothing() {
+    let line = |cells: [&str; 3]| cells.map(str::to_owned).to_vec();
+    let header = line(["algo", "time", "evidence"]);
+    let rows = ["ring", "tree"].map(|algo| line([algo, "1.14 ms [0.989, 1.32]", "measured"]));
+    let rows = [&rows[..], &[line(["mpi", "1 ms", "measured"])]].concat();
+    let within = |width| captioned_within("ranks=2", &header, &rows, width);
+    assert_eq!(within(Some(80)), within(None));
+    let narrow = within(Some(30));
+    assert!(
+        narrow.starts_with("ranks=2, evidence=measured\n"),
+        "{narrow}"
+    );
+    assert_eq!(narrow.lines().count(), 5, "{narrow}");
+    assert!(within(Some(20)).lines().all(|line| line.len() <= 20));
 }

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use dmlbench_reports::{Overwrite, Results, Summary, Table, printable};
+use dmlbench_reports::{Overwrite, Results, Summary, Table};
 
 use crate::campaign::Store;
 use crate::exit::Exit;
@@ -16,6 +16,11 @@ pub(crate) fn open(path: &Path) -> Result<Results> {
 
 /// Refuses an existing file before any work is spent on replacing it.
 pub(crate) fn check_free(path: &Path, force: bool) -> Result<()> {
+    ensure!(
+        !path.is_dir(),
+        "{} is a folder; name a file",
+        path.display()
+    );
     ensure!(
         force || path.symlink_metadata().is_err(),
         "{} exists; choose another name, or replace it with --force",
@@ -55,8 +60,8 @@ pub(crate) fn show(results: &Results) -> Result<Exit> {
 
 pub(crate) fn print_tables(tables: &[Table]) -> Result<()> {
     for table in tables {
-        let body = output::table(&table.header, &table.rows);
-        output::print(format_args!("{}\n{body}\n", printable(&table.caption)))?;
+        let text = output::captioned(&table.caption, &table.header, &table.rows);
+        output::print(format_args!("{text}\n"))?;
     }
     Ok(())
 }

@@ -2,6 +2,16 @@
 //!
 //! [`Results`] holds raw samples and knows nothing of workloads. [`Summary`] derives estimates,
 //! speedups and warnings from it, and everything else is built on those two.
+//!
+//! ```no_run
+//! use dmlbench_reports::{Results, Summary};
+//!
+//! let summary = Summary::of(&Results::read("quick.h5")?);
+//! for row in summary.rows().filter(|row| row.metric == "speedup") {
+//!     println!("{}: {} ({})", row.case, row.show(), row.evidence);
+//! }
+//! # Ok::<(), dmlbench_reports::Error>(())
+//! ```
 
 mod claim;
 mod error;
@@ -17,11 +27,11 @@ mod store;
 mod summary;
 mod table;
 mod timeline;
+#[doc(hidden)]
 pub mod units;
 
-pub use claim::{Check, Claim, ClaimVerdict, Criterion, Figure, Finding};
 pub use error::Error;
-pub use export::{Format, export};
+pub use export::{ExportOptions, Format, export};
 pub use gate::{Change, Comparison, Decision, Gate, Verdict, compare};
 pub use import::{ImportOptions, import};
 pub use model::{
@@ -30,6 +40,13 @@ pub use model::{
 };
 pub use report::{Page, Report, SvgFile};
 pub use stats::Estimate;
-pub use store::{FORMAT_VERSION, Overwrite, write_atomically};
+pub use store::{FORMAT_VERSION, Overwrite};
 pub use summary::{Outcome, Row, Summary, Warning};
-pub use table::{Table, printable};
+
+// What only the `dmlbench` binary needs.
+#[doc(hidden)]
+pub use {
+    claim::{Check, Claim, ClaimVerdict, Criterion, Figure, Finding},
+    store::write_atomically,
+    table::{Table, printable},
+};

@@ -100,7 +100,7 @@ impl OutputFlags {
             return Store::resume(suite, plan, path).map(Some);
         }
         ensure!(
-            self.force || !path.exists(),
+            self.force || !path.is_file(),
             "{} exists; choose another --out, go on with --resume, or replace it with --force",
             path.display()
         );
@@ -119,7 +119,8 @@ impl RunFlags {
 
     /// Runs the suite. There are no results after a dry run, or on the other ranks than 0 under
     /// the user's own launcher.
-    pub(crate) fn execute(&self, suite: Suite, harness: &Harness) -> Result<Option<Results>> {
+    pub(crate) fn execute(&self, mut suite: Suite, harness: &Harness) -> Result<Option<Results>> {
+        suite.embed_clusters();
         let out = self.output.out.as_deref();
         if let Some(outer) = self.outer_world(&suite, harness)? {
             ensure!(

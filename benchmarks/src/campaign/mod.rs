@@ -134,7 +134,7 @@ impl<'a> Campaign<'a> {
                 .map(|block| missing(contenders, block).len())
                 .sum(),
         );
-        for block in blocks.clone() {
+        for block in blocks {
             let launches = missing(contenders, block);
             for (shape, who, cases) in &launches {
                 let contender = &mut contenders[*who];
@@ -143,10 +143,7 @@ impl<'a> Campaign<'a> {
                 progress.advance();
             }
             if !launches.is_empty() {
-                progress.log(format!(
-                    "Block {block} done, {} to go",
-                    blocks.end - block - 1
-                ));
+                progress.log();
             }
         }
         Ok(())

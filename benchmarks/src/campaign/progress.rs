@@ -2,8 +2,9 @@
 
 use std::collections::HashSet;
 
-use dmlbench_reports::{Case, printable};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use dmlbench_reports::{Case, printable, units};
+use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressState, ProgressStyle};
+use itertools::Itertools;
 
 use crate::output;
 
@@ -21,9 +22,14 @@ impl Progress {
         } else {
             ProgressBar::new(0)
         };
-        let style =
-            ProgressStyle::with_template("{bar:20} {pos}/{len} launches, {eta} left  {wide_msg}");
-        bar.set_style(style.expect("the template is valid"));
+        let style = ProgressStyle::with_template("{bar:20} {pos}/{len} launches{left}  {wide_msg}");
+        let left = |state: &ProgressState, out: &mut dyn std::fmt::Write| {
+            // Before the first launch has ended, there is nothing to estimate from.
+            if state.pos() > 0 {
+                let _ = write!(out, ", {:#} left", HumanDuration(state.eta()));
+            }
+        };
+        bar.set_style(style.expect("the template is valid").with_key("left", left));
         Self {
             bar: bar.with_finish(ProgressFinish::AndClear),
             quiet,
@@ -39,8 +45,10 @@ impl Progress {
         self.bar.inc(1);
     }
 
+    /// Shows the running case by its values alone, since a line has no room for the keys.
     pub(super) fn show(&self, case: &Case) {
-        self.bar.set_message(printable(&case.to_string()));
+        let values = case.iter().map(|(_, value)| value).join(" ");
+        self.bar.set_message(printable(&values));
     }
 
     pub(super) fn warn(&self, line: String) {
@@ -53,10 +61,11 @@ impl Progress {
         }
     }
 
-    /// Says the line where there is no bar.
-    pub(super) fn log(&self, line: String) {
+    /// Says how far the run is, where no bar does.
+    pub(super) fn log(&self) {
         if self.bar.is_hidden() {
-            self.tell(line);
+            let total = units::count(self.bar.length().unwrap_or(0) as usize, "launch");
+            self.tell(format!("Finished {} of {total}", self.bar.position()));
         }
     }
 

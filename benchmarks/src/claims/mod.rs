@@ -9,7 +9,7 @@ use dmlbench_kernels::{DeviceKind, DeviceOptions};
 use include_dir::{Dir, include_dir};
 use itertools::Itertools;
 
-pub(crate) use parse::Trial;
+pub(crate) use parse::{Trial, trial};
 
 use crate::suite::{self, Source, Suite};
 use crate::{Harness, suggest};
@@ -24,7 +24,7 @@ pub(crate) fn select(wanted: &[String], harness: &Harness) -> Result<Vec<Trial>>
         .files()
         .filter_map(|file| Some((file.path().file_stem()?.to_str()?, file.contents_utf8()?)));
     let files = files.sorted().collect_vec();
-    let built_in = |&(origin, text): &(&str, &str)| parse::trial(&Source { origin, text }, harness);
+    let built_in = |&(origin, text): &(&str, &str)| trial(&Source { origin, text }, harness);
     if wanted.is_empty() {
         return files.iter().map(built_in).collect();
     }
@@ -63,7 +63,7 @@ pub(crate) fn select(wanted: &[String], harness: &Harness) -> Result<Vec<Trial>>
 
 fn read(path: &Path, harness: &Harness) -> Result<Trial> {
     let (origin, text) = (path.display().to_string(), suite::read_text(path, "claim")?);
-    let mut trial = parse::trial(
+    let mut trial = trial(
         &Source {
             origin: &origin,
             text: &text,

@@ -38,7 +38,7 @@ pub(crate) struct Trial {
 }
 
 /// A claim file is a suite with a few more keys. The file's stem names the claim.
-pub(super) fn trial(source: &Source<'_>, harness: &Harness) -> Result<Trial> {
+pub(crate) fn trial(source: &Source<'_>, harness: &Harness) -> Result<Trial> {
     let root = source.parse()?;
     let mut entries = source.node(&root).entries()?;
     let [system, cited, statement, remark, checks] =
@@ -164,12 +164,7 @@ fn criterion(check: Node<'_>, bounds: [Option<Node<'_>>; 5]) -> Result<Option<Cr
 /// A number in the metric's own unit, or a percentage.
 fn bound(node: Node<'_>) -> Result<f64> {
     let text = node.text()?;
-    let number = match text.trim().strip_suffix('%') {
-        Some(percent) => percent.trim().parse().map(|percent: f64| percent / 100.0),
-        None => text.trim().parse(),
-    };
-    let number = number.ok().filter(|number| number.is_finite());
-    node.blame(number.ok_or_else(|| {
+    node.blame(quantity::number(&text).ok_or_else(|| {
         anyhow!(
             "`{text}` is not a number; write a bound in the metric's unit, like 2e9, 0.05 or 90%"
         )

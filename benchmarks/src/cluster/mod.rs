@@ -43,11 +43,13 @@ impl ClusterFile {
 
     /// The text of a cluster that a suite describes in a table, or as a text.
     pub(crate) fn inline(node: Node<'_>) -> Result<String> {
-        let file = match node.is_table() {
-            true => parse::cluster(node)?,
-            false => node.blame(Self::parse("in its text", &node.text()?))?,
-        };
-        Ok(file.to_string())
+        if node.is_table() {
+            return Ok(parse::cluster(node)?.to_string());
+        }
+        // A stored suite must come back as it was, so a text is not rounded a second time.
+        let text = node.text()?;
+        node.blame(Self::parse("in its text", &text))?;
+        Ok(format!("{}\n", text.trim_end()))
     }
 
     /// A file, a link, or a file whose network the link replaces.

@@ -172,7 +172,9 @@ fn uplink(section: &mut Section<'_>) -> Result<Uplink> {
 }
 
 fn rate(text: &str) -> Result<f64> {
-    Ok(Link::parse_rate(text)?)
+    let rate = Link::parse_rate(text)?;
+    ensure!(rate >= 1.0, "`{text}` is less than a byte in a second");
+    Ok(rate)
 }
 
 /// A bare number is refused: a latency of `5` is far more likely to mean 5us than 5s.

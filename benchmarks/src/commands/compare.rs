@@ -1,9 +1,9 @@
 //! `dmlbench compare`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Result;
-use dmlbench_reports::{Comparison, Decision, Gate, Summary, compare};
+use dmlbench_reports::{Comparison, Decision, Gate, compare};
 
 use super::Command;
 use super::selection::Selection;
@@ -47,11 +47,7 @@ impl Command for Compare {
 
     fn run(self, _: &Harness) -> Result<Exit> {
         // One file's raw samples are dropped before the other's are read.
-        let summary = |path: &Path| {
-            self.selection
-                .open(path)
-                .map(|results| Summary::of(&results))
-        };
+        let summary = |path| self.selection.summary(path);
         let mut gate = Gate::default();
         gate.metric.clone_from(&self.metric);
         gate.threshold = self.threshold;

@@ -2,8 +2,9 @@
 
 use anyhow::Result;
 
-use super::{Command, definition};
+use super::{COMMANDS, Command, program_of};
 use crate::exit::Exit;
+use crate::launch::RANK_COMMAND;
 use crate::{Harness, output};
 
 #[derive(clap::Args)]
@@ -18,8 +19,10 @@ impl Command for Completions {
         dmlbench completions fish > ~/.config/fish/completions/dmlbench.fish";
 
     fn run(self, _: &Harness) -> Result<Exit> {
+        // clap_complete offers hidden commands too.
+        let mut program = program_of(COMMANDS.iter().filter(|entry| entry.name != RANK_COMMAND));
         let mut script = Vec::new();
-        clap_complete::generate(self.shell, &mut definition(), "dmlbench", &mut script);
+        clap_complete::generate(self.shell, &mut program, "dmlbench", &mut script);
         output::print(String::from_utf8(script)?)?;
         Ok(Exit::Success)
     }

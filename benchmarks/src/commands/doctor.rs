@@ -53,7 +53,7 @@ impl Command for Doctor {
 
     fn run(self, harness: &Harness) -> Result<Exit> {
         let mut checks = Vec::new();
-        match self.trial(harness) {
+        match self.trial(self.probe(harness)?, harness) {
             Ok(None) => return Ok(Exit::Success),
             Ok(Some(launch)) => checks.extend(launch_checks(&launch)),
             Err(error) if Outer::detect().is_some() => return Err(error),
@@ -77,8 +77,7 @@ impl Command for Doctor {
 }
 
 impl Doctor {
-    /// One launch of the probe. The harness itself refuses a world of the wrong size.
-    fn trial(&self, harness: &Harness) -> Result<Option<Launch>> {
+    fn probe(&self, harness: &Harness) -> Result<Experiment> {
         let mut experiment = Experiment {
             workload: "probe".to_owned(),
             ..Experiment::default()
@@ -91,10 +90,15 @@ impl Doctor {
             ("transport", &self.transport),
         ] {
             if let Some(text) = text {
-                let value = keys.find(name)?.parse(text)?;
+                let value = keys.find(name)?.parse(text).context(format!("--{name}"))?;
                 experiment.matrix.axes.insert(name.to_owned(), vec![value]);
             }
         }
+        Ok(experiment)
+    }
+
+    /// One launch of the probe. The harness itself refuses a world of the wrong size.
+    fn trial(&self, experiment: Experiment, harness: &Harness) -> Result<Option<Launch>> {
         let settings = Settings {
             launches: Some(1),
             timeout: Some(Duration::from_mins(1)),

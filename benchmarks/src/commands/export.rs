@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use dmlbench_reports::{Format, export};
+use dmlbench_reports::{ExportOptions, Format, export};
 use strum::VariantNames;
 
 use super::Command;
@@ -41,8 +41,10 @@ impl Command for Export {
         dmlbench export pipeline.h5 --format trace > step.json";
 
     fn run(self, _: &Harness) -> Result<Exit> {
-        let results = self.selection.open(&self.file)?;
-        output::print(export(&results, self.format, self.metric.as_deref())?)?;
+        let (results, chosen) = self.selection.open(&self.file)?;
+        let mut options = ExportOptions::default();
+        (options.metric, options.cases) = (self.metric, Some(chosen));
+        output::print(export(&results, self.format, &options)?)?;
         Ok(Exit::Success)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::Command;
 use crate::exit::Exit;
@@ -25,10 +25,8 @@ impl Command for Init {
     const EXAMPLES: &str = "dmlbench init sweep.toml && dmlbench run sweep.toml --dry-run";
 
     fn run(self, _: &Harness) -> Result<Exit> {
-        results::check_free(&self.file, self.force)?;
+        results::save_text(&suite::for_this_build(STARTER), &self.file, self.force)?;
         let path = self.file.display();
-        std::fs::write(&self.file, suite::for_this_build(STARTER))
-            .with_context(|| format!("cannot write {path}"))?;
         output::note(format_args!("Wrote {path}; `dmlbench run {path}` runs it"));
         Ok(Exit::Success)
     }

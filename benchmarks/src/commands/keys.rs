@@ -5,7 +5,7 @@ use itertools::Itertools;
 
 use super::Command;
 use crate::exit::Exit;
-use crate::{Harness, output};
+use crate::{Harness, output, suggest};
 
 #[derive(clap::Args)]
 pub(super) struct ListKeys {
@@ -27,7 +27,7 @@ impl Command for ListKeys {
                     + "\n"
             }
             Some(name) => {
-                let keys = harness.workload(&name)?.1.iter();
+                let keys = harness.workload(&suggest::canonical(&name))?.1.iter();
                 let shown = keys.filter(|key| !key.arg.is_hide_set());
                 let rows = shown
                     .map(|key| vec![key.name.clone(), key.help()])

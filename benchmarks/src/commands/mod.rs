@@ -72,6 +72,8 @@ trait Command: clap::Args {
 
 struct Entry {
     name: &'static str,
+    #[cfg(test)]
+    examples: &'static str,
     define: fn(clap::Command) -> clap::Command,
     run: fn(&ArgMatches, &Harness) -> Result<Exit>,
 }
@@ -79,6 +81,8 @@ struct Entry {
 const fn entry<C: Command>(name: &'static str) -> Entry {
     Entry {
         name,
+        #[cfg(test)]
+        examples: C::EXAMPLES,
         define: |command| describe(C::augment_args(command), C::ABOUT, C::EXAMPLES),
         run: |matches, harness| C::from_arg_matches(matches)?.run(harness),
     }
@@ -89,11 +93,17 @@ fn describe(command: clap::Command, about: &'static str, examples: &str) -> clap
     command
         .about(about.lines().next().unwrap_or_default())
         .long_about(about.contains('\n').then_some(about))
-        .after_help(format!("Examples:{examples}"))
+        // Unlike `after_help`, the template is not wrapped, so a long example can still be pasted.
+        .help_template(format!(
+            "{{about-with-newline}}\n{{usage-heading}} {{usage}}\n\n{{all-args}}\n\nExamples:{examples}"
+        ))
 }
 
 fn definition() -> clap::Command {
-    let commands = COMMANDS.iter();
+    program_of(COMMANDS.iter())
+}
+
+fn program_of(commands: impl Iterator<Item = &'static Entry>) -> clap::Command {
     let program = clap::Command::new("dmlbench")
         .version(crate::provenance::VERSION)
         .max_term_width(110)
@@ -122,4 +132,19 @@ pub(crate) fn dispatch(harness: &Harness) -> Result<Exit> {
 #[test]
 fn the_command_line_is_well_formed() {
     definition().debug_assert();
+}
+
+#[test]
+fn every_example_is_a_valid_command_line() {
+    for example in COMMANDS.iter().flat_map(|entry| entry.examples.lines()) {
+        let line = example.replace("\"$SLURM_ARRAY_TASK_ID\"", "0");
+        let words = shlex::split(&line.replace(['(', ')'], " ")).unwrap();
+        for command in words.split(|word| word == "&&" || word == ">") {
+            if let Some(start) = command.iter().position(|word| word == "dmlbench")
+                && let Err(error) = definition().try_get_matches_from(&command[start..])
+            {
+                panic!("{example}: {error}");
+            }
+        }
+    }
 }

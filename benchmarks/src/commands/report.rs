@@ -52,7 +52,7 @@ impl Command for Report {
 
         let mut report = reports::Report::new(self.title());
         for file in &self.files {
-            report.add(file.display().to_string(), &self.selection.open(file)?);
+            report.add(file.display().to_string(), &self.selection.open(file)?.0);
         }
         let page = report.finish();
         write(&self.out, &page.html)?;

@@ -19,7 +19,7 @@ pub(super) struct Resume {
     #[arg(long, value_name = "N")]
     block: Option<u32>,
     /// Stop a case that takes longer than this [default: as when the run began]
-    #[arg(long, value_name = "TIME", value_parser = quantity::duration)]
+    #[arg(long, value_name = "TIME", value_parser = quantity::timeout)]
     timeout: Option<std::time::Duration>,
     #[command(flatten)]
     launch: LaunchFlags,

@@ -1,12 +1,13 @@
 //! `--only KEY=VALUE`, for the commands that read results.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use dmlbench_reports::{Case, Results, Value};
+use dmlbench_reports::{Case, Results, Summary, Value};
 use itertools::Itertools;
 
-use crate::{quantity, results};
+use crate::{quantity, results, suggest};
 
 #[derive(clap::Args)]
 pub(super) struct Selection {
@@ -24,10 +25,12 @@ pub(super) fn key_and_value(text: &str) -> Result<(String, String)> {
 }
 
 fn is_spelled(value: &Value, text: &str) -> bool {
-    match value {
-        Value::Int(number) => quantity::size(text).is_ok_and(|size| size as i64 == *number),
-        Value::Float(number) => text.parse() == Ok(*number),
-        other => other.to_string() == text,
+    let as_size = |number| quantity::size(text).is_ok_and(|size| size as i64 == number);
+    let as_time = |number| quantity::duration(text).is_ok_and(|time| time.as_secs_f64() == number);
+    match *value {
+        Value::Int(number) => text.parse() == Ok(number) || as_size(number),
+        Value::Float(number) => text.parse() == Ok(number) || as_time(number),
+        _ => suggest::canonical(&value.to_string()) == suggest::canonical(text),
     }
 }
 
@@ -35,31 +38,53 @@ impl Selection {
     fn keeps(&self, case: &Case) -> bool {
         self.only.iter().all(|(key, _)| {
             let mut allowed = self.only.iter().filter(|(other, _)| other == key);
-            case.get(key)
-                .is_some_and(|value| allowed.any(|(_, text)| is_spelled(value, text)))
+            let value = case.get(key).or_else(|| case.get(&suggest::canonical(key)));
+            value.is_some_and(|value| allowed.any(|(_, text)| is_spelled(value, text)))
         })
     }
 
-    /// Reads the chosen cases of a file. A choice of nothing is a mistake.
-    pub(super) fn open(&self, path: &Path) -> Result<Results> {
+    /// Reads a file, and returns the chosen cases too. Of the others, the results keep only the
+    /// baselines, without which there would be no speedups. A choice of nothing is a mistake.
+    pub(super) fn open(&self, path: &Path) -> Result<(Results, HashSet<Case>)> {
         let mut results = results::open(path)?;
+        let records = results.launches.iter().flat_map(|launch| &launch.records);
+        let cases = results
+            .cases
+            .iter()
+            .chain(records.map(|record| &record.case));
+        let chosen: HashSet<Case> = cases.filter(|case| self.keeps(case)).cloned().collect();
         if self.only.is_empty() {
-            return Ok(results);
+            return Ok((results, chosen));
         }
-        results.cases.retain(|case| self.keeps(case));
-        for launch in &mut results.launches {
-            launch.records.retain(|record| self.keeps(&record.case));
-        }
-        results.launches.retain(|launch| !launch.records.is_empty());
+        let mut keys = self
+            .only
+            .iter()
+            .map(|(key, value)| format!("{key}={value}"));
         ensure!(
-            !results.launches.is_empty() || !results.cases.is_empty(),
+            !chosen.is_empty(),
             "no case of {} has {}",
             path.display(),
-            self.only
-                .iter()
-                .map(|(key, value)| format!("{key}={value}"))
-                .join(", ")
+            keys.join(", ")
         );
-        Ok(results)
+        let contrasts = &mut results.contrasts;
+        contrasts.retain(|contrast| chosen.contains(&contrast.case));
+        let baselines = contrasts.iter().map(|contrast| &contrast.baseline);
+        let needed: HashSet<&Case> = chosen.iter().chain(baselines).collect();
+        results.cases.retain(|case| needed.contains(case));
+        for launch in &mut results.launches {
+            launch
+                .records
+                .retain(|record| needed.contains(&record.case));
+        }
+        results.launches.retain(|launch| !launch.records.is_empty());
+        Ok((results, chosen))
+    }
+
+    /// The figures of a file's chosen cases.
+    pub(super) fn summary(&self, path: &Path) -> Result<Summary> {
+        let (results, chosen) = self.open(path)?;
+        let mut summary = Summary::of(&results);
+        summary.retain(|case| chosen.contains(case));
+        Ok(summary)
     }
 }

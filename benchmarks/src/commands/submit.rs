@@ -43,6 +43,7 @@ impl Command for Submit {
     fn run(mut self, harness: &Harness) -> Result<Exit> {
         let mut suite = Suite::read(&self.suite, harness)?;
         suite.settings.override_with(&self.settings);
+        suite.embed_clusters();
         suite.slurm.override_with(self.resources);
         let out = self.output.default_to(&suite).to_owned();
         let plan = Plan::of(&suite, harness)?;

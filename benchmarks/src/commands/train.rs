@@ -23,7 +23,7 @@ impl Command for Train {
         Without --baseline, speedups are against vertical, the MPI library or a sweep's first \
         value, and a sweep of ranks alone is a study of strong scaling.";
     const EXAMPLES: &str = "dmlbench train --ranks 1,2 --scaling weak\n\
-        dmlbench train --strategy vertical,horizontal,hove,sfb --ranks 4 --link 1Gbit,50us\n\
+        dmlbench train --model mlp:784-512-512-512-10 --strategy vertical,horizontal,hove,sfb --ranks 4 --link 1Gbit,50us\n\
         dmlbench train --data /usr/share/datasets/fashion-mnist --lr 0.05 --steps 2000 --target-accuracy 0.87";
 
     fn run(mut self, harness: &Harness) -> Result<Exit> {

@@ -5,8 +5,8 @@ use dmlbench_kernels::DeviceKind;
 use dmlbench_reports::printable;
 
 use super::time::TimeLimit;
-use crate::Transport;
 use crate::suite::Plan;
+use crate::{Transport, quantity};
 
 /// A suite's `[slurm]` table, each key of which is also a flag of `submit`.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -40,7 +40,7 @@ pub(crate) struct Resources {
     #[arg(long)]
     pub(crate) constraint: Option<String>,
     /// Memory on each node, as in 64G
-    #[arg(long, alias = "memory")]
+    #[arg(long, alias = "memory", value_parser = memory)]
     pub(crate) mem: Option<String>,
     /// Share the nodes with no other job
     #[arg(long)]
@@ -61,6 +61,17 @@ pub(crate) struct Resources {
 
 fn count() -> clap::builder::RangedU64ValueParser<usize> {
     (1..=1 << 20).into()
+}
+
+/// A size as sbatch spells it. A bare number is megabytes there.
+fn memory(text: &str) -> Result<String> {
+    if let Ok(megabytes) = text.trim().parse::<u64>() {
+        return Ok(megabytes.to_string());
+    }
+    Ok(match quantity::size(text)?.div_ceil(1 << 20) {
+        megabytes if megabytes.is_multiple_of(1024) => format!("{}G", megabytes / 1024),
+        megabytes => format!("{megabytes}M"),
+    })
 }
 
 /// The allocation in which every shape of a suite fits.
@@ -190,4 +201,10 @@ fn directives(options: &[(&str, &Option<String>)]) -> Result<Vec<String>> {
         .iter()
         .filter_map(|(name, value)| Some((*name, value.as_deref()?)));
     set.map(|(name, value)| directive(name, value)).collect()
+}
+
+#[test]
+fn memory_is_spelled_for_sbatch() {
+    let spelled = ["64 GB", "1.5GiB", "4000", "0"].map(|text| memory(text).unwrap());
+    assert_eq!(spelled, ["64G", "1536M", "4000", "0"]);
 }

@@ -3,9 +3,11 @@
 use std::fmt;
 use std::str::FromStr;
 
-use anyhow::{Error, anyhow};
+use anyhow::{Error, anyhow, ensure};
 
 use crate::quantity;
+
+const LONGEST: u64 = 366 * 86_400;
 
 /// Seconds, or no limit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -54,6 +56,7 @@ impl FromStr for TimeLimit {
         let seconds = slurm_seconds(text).or_else(with_unit).ok_or_else(|| {
             anyhow!("write it as M, M:S, H:M:S, D-H, D-H:M, D-H:M:S, UNLIMITED, or like 90min")
         })?;
+        ensure!(seconds <= LONGEST, "it is past the limit of a year");
         Ok(Self(Some(seconds).filter(|seconds| *seconds > 0)))
     }
 }
@@ -99,6 +102,7 @@ fn every_spelling_of_slurm_is_read() {
         "1-",
         "-5",
         "1-2-3",
+        "4294967295-4294967295",
         "99999999999999999999",
     ] {
         assert!(text.parse::<TimeLimit>().is_err(), "{text}");

@@ -1,8 +1,6 @@
 //! Suites: what to measure, as a TOML file or a command line says it.
 
 mod flags;
-#[cfg(test)]
-mod fuzz;
 mod parse;
 mod plan;
 mod settings;
@@ -12,7 +10,7 @@ mod write;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use dmlbench_reports::{Case, ContrastKind, Value};
 use encoding_rs_io::DecodeReaderBytes;
 use indexmap::IndexMap;
@@ -24,11 +22,14 @@ pub(crate) use settings::Settings;
 pub(crate) use source::{Entries, Node, Source};
 
 use crate::Harness;
+use crate::cluster::ClusterFile;
 use crate::slurm::Resources;
 
 /// The most cases that one suite may expand to.
 pub(crate) const MOST_CASES: usize = 100_000;
 const LARGEST_FILE: u64 = 4 << 20;
+/// The key that names a cluster file, or one of the suite's own clusters.
+const CLUSTER: &str = "cluster";
 
 /// The suite of `dmlbench run` without a file.
 const QUICK: &str = include_str!("../../suites/quick.toml");
@@ -152,6 +153,26 @@ impl Suite {
         }
     }
 
+    /// Takes in the cluster files that it names, so that its results can be repeated without them.
+    pub(crate) fn embed_clusters(&mut self) {
+        for experiment in &self.experiments {
+            let matrices = experiment.variants.iter().chain([&experiment.matrix]);
+            let swept = matrices.filter_map(|matrix| matrix.axes.get(CLUSTER));
+            let baseline = experiment
+                .baseline
+                .as_ref()
+                .and_then(|keys| keys.get(CLUSTER));
+            for name in swept.flatten().chain(baseline).map(Value::to_string) {
+                // A case that needs a faulty file reports it when it is checked.
+                if !self.clusters.contains_key(&name)
+                    && let Ok(file) = ClusterFile::choose(Some(&self.folder.join(&name)), None)
+                {
+                    self.clusters.insert(name, file.to_string());
+                }
+            }
+        }
+    }
+
     /// The case as its workload takes it: with named models spelled out and paths located.
     pub(crate) fn spell_out(&self, case: &Case, keys: &crate::Keys) -> Case {
         let mut case = case.clone();
@@ -161,11 +182,11 @@ impl Suite {
             case.set("model", description.as_str());
         }
         let cluster = case
-            .get("cluster")
+            .get(CLUSTER)
             .and_then(|name| self.clusters.get(&name.to_string()));
         keys.locate(&mut case, &self.folder);
         if let Some(text) = cluster {
-            case.set("cluster", text.as_str());
+            case.set(CLUSTER, text.as_str());
         }
         case
     }
@@ -173,17 +194,26 @@ impl Suite {
 
 /// The text of a small file that a user wrote. Messages call it a `what`.
 pub(crate) fn read_text(path: &Path, what: &str) -> Result<String> {
-    let mut text = String::new();
+    let mut bytes = Vec::new();
     std::fs::File::open(path)
         .and_then(|file| {
-            DecodeReaderBytes::new(file.take(LARGEST_FILE + 1)).read_to_string(&mut text)
+            DecodeReaderBytes::new(file)
+                .take(LARGEST_FILE + 1)
+                .read_to_end(&mut bytes)
         })
         .with_context(|| format!("cannot read the {what} {}", path.display()))?;
     ensure!(
-        text.len() as u64 <= LARGEST_FILE,
+        bytes.len() as u64 <= LARGEST_FILE,
         "{} is past the limit of {} MiB for a {what}",
         path.display(),
         LARGEST_FILE >> 20
     );
-    Ok(text)
+    String::from_utf8(bytes).map_err(|error| {
+        let sound = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+        let line = sound.split(|byte| *byte == b'\n').count();
+        anyhow!(
+            "{}:{line}: this is not UTF-8 text; save the {what} as UTF-8",
+            path.display()
+        )
+    })
 }

@@ -150,10 +150,15 @@ fn experiment(
     let named = node.blame(named.context("the experiment needs a `workload`"))?;
     let workload = suggest::canonical(&named.text()?);
     let keys = named.blame(harness.workload(&workload))?.1;
+    // The experiment and the defaults may call one key by different aliases.
+    let key_of = |name: &String| keys.find(name).map_or(name, |key| &key.name).clone();
+    let own: HashSet<String> = entries.keys().map(key_of).collect();
     for (name, default) in defaults {
         if keys.find(name).is_ok() || EXPERIMENT_KEYS.contains(&name.as_str()) {
             used.insert(name.clone());
-            entries.entry(name.clone()).or_insert(*default);
+            if !own.contains(&key_of(name)) {
+                entries.insert(name.clone(), *default);
+            }
         }
     }
 
@@ -231,7 +236,13 @@ fn matrix(mut entries: Entries<'_>, keys: &Keys, room: &mut usize) -> Result<Mat
         *room = node.blame(
             left.with_context(|| format!("the suite is past the limit of {MOST_VALUES} values")),
         )?;
-        matrix.axes.insert(key.name.clone(), values);
+        let earlier = matrix.axes.insert(key.name.clone(), values);
+        ensure!(
+            earlier.is_none(),
+            "{}: `{}` is set twice",
+            node.place(),
+            key.name
+        );
     }
     Ok(matrix)
 }

@@ -7,7 +7,7 @@ use dmlbench_reports::{Case, Contrast, ContrastKind, Prediction, Value, names};
 use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
 
-use super::{Experiment, MOST_CASES, Matrix, Scaling, Suite};
+use super::{CLUSTER, Experiment, MOST_CASES, Matrix, Scaling, Suite};
 use crate::workload::{Keys, Shape, Transport, Workload, World};
 use crate::{Harness, output};
 
@@ -224,7 +224,7 @@ impl Expansion<'_> {
             full.set(key, share.saturating_mul(world.ranks as i64));
         }
         if world.transport != Transport::Simulated {
-            full.remove("cluster");
+            full.remove(CLUSTER);
         }
         self.workload.simplify(&mut full);
         let case = self.keys.concise(self.workload.name(), &full);

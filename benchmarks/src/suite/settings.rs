@@ -23,7 +23,7 @@ pub(crate) struct Settings {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32))]
     pub(crate) order_seed: Option<u32>,
     /// Stop a case that takes longer than this in one launch, and go on [default: 30min]
-    #[arg(long, value_name = "TIME", value_parser = positive_duration)]
+    #[arg(long, value_name = "TIME", value_parser = quantity::timeout)]
     pub(crate) timeout: Option<Duration>,
 }
 
@@ -37,12 +37,6 @@ impl std::str::FromStr for Share {
     fn from_str(text: &str) -> anyhow::Result<Self> {
         quantity::share(text).map(Self)
     }
-}
-
-fn positive_duration(text: &str) -> anyhow::Result<Duration> {
-    let time = quantity::duration(text)?;
-    anyhow::ensure!(!time.is_zero(), "it must be more than zero");
-    Ok(time)
 }
 
 impl Settings {

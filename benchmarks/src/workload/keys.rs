@@ -295,9 +295,18 @@ fn definition<T: clap::Args>() -> clap::Command {
     T::augment_args(clap::Command::new("case").no_binary_name(true)).disable_help_flag(true)
 }
 
-/// Fills an options struct from the keys of `case` that it declares.
+/// Turns a default such as `32M` or `5ms` into the plain number that clap's own parser takes.
+fn with_plain_default(arg: Arg) -> Arg {
+    let has_unit = matches!(Kind::of(&arg), Kind::Size | Kind::Time);
+    match has_unit.then(|| Key::of(&arg)?.default).flatten() {
+        Some(default) => arg.default_value(default.to_string()),
+        None => arg,
+    }
+}
+
+/// Fills an options struct from the keys of `case` that it declares, and from its defaults.
 pub fn options<T: clap::Args>(case: &Case) -> Result<T> {
-    let definition = definition::<T>();
+    let definition = definition::<T>().mut_args(with_plain_default);
     let flag = |arg: &Arg| {
         let name = arg.get_long()?;
         match (case.get(name)?, arg.get_action()) {
@@ -315,4 +324,17 @@ pub fn options<T: clap::Args>(case: &Case) -> Result<T> {
             let cause = text.split("\n\n").next().unwrap_or_default();
             anyhow!("{}", cause.trim_start_matches("error: ").trim_end())
         })
+}
+
+#[test]
+fn defaults_with_units_fill_a_case_that_lacks_them() {
+    #[derive(clap::Args)]
+    struct Options {
+        #[arg(long, value_name = "SIZE", default_value = "32M")]
+        bytes: usize,
+        #[arg(long, value_name = "TIME", default_value = "5ms")]
+        pause: f64,
+    }
+    let Options { bytes, pause } = options(&Case::new()).unwrap();
+    assert_eq!((bytes, pause), (32 << 20, 0.005));
 }

@@ -13,7 +13,7 @@ use strum::VariantNames;
 use super::options;
 
 const MOST_RANKS: u64 = 1 << 20;
-/// The most ranks that are threads of one process, and the most threads of one rank.
+/// The most threads of one process.
 const MOST_THREADS: usize = 1024;
 const DEFAULT_TRANSPORT: &str = if cfg!(feature = "mpi") {
     "mpi"
@@ -63,10 +63,10 @@ pub struct World {
     pub link: Option<Link>,
     /// For a simulation: a file from `dmlbench calibrate`, or a name from the suite's `clusters`
     #[arg(long, value_name = "CLUSTER.toml")]
-    pub cluster: Option<PathBuf>,
+    pub(crate) cluster: Option<PathBuf>,
     /// A table from `dmlbench tune`, which the algorithm `auto` then follows
     #[arg(long, value_name = "F.toml")]
-    pub tuning: Option<PathBuf>,
+    pub(crate) tuning: Option<PathBuf>,
 }
 
 fn count(most: u64) -> RangedU64ValueParser<usize> {
@@ -92,9 +92,9 @@ impl World {
             "this dmlbench was built without MPI; use the transport `threads`"
         );
         ensure!(
-            world.transport != Transport::Threads || world.ranks <= MOST_THREADS,
-            "{} ranks are past the limit of {MOST_THREADS} for the transport `threads`",
-            world.ranks
+            world.transport != Transport::Threads || world.ranks * world.threads <= MOST_THREADS,
+            "{} threads in all are past the limit of {MOST_THREADS} for the transport `threads`",
+            world.ranks * world.threads
         );
         Ok(world)
     }

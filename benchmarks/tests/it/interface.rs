@@ -49,7 +49,7 @@ fn a_closed_pipe_changes_no_status_and_loses_no_results() {
 #[test]
 fn completions_know_the_flags() {
     let script = Sandbox::new().run("dmlbench completions bash").ok();
-    assert!(script.contains("--relative-precision"));
+    assert!(script.contains("--relative-precision") && !script.contains(" rank "));
 }
 
 #[test]

@@ -107,3 +107,34 @@ fn a_report_replaces_only_an_earlier_report() {
         .run("dmlbench report a.h5 --out a.h5 --force")
         .fails(2, "one of the results files");
 }
+
+#[test]
+fn a_chosen_case_keeps_its_speedup_over_one_that_is_not() {
+    let sandbox = Sandbox::new();
+    let simulated = "--transport simulated --link 1Gbit --ranks 4 --launches 2 --out r.h5";
+    let sweep = "dmlbench collective --algo ring,tree,ps --baseline algo=tree";
+    sandbox.run(&format!("{sweep} {simulated}")).ok();
+    for metric in ["time", "speedup"] {
+        let only = format!("--only Algo=Ring --metric {metric}");
+        let verdicts = sandbox
+            .run(&format!("dmlbench compare r.h5 r.h5 {only}"))
+            .ok();
+        assert!(verdicts.contains("Passed: 1 no regression"), "{verdicts}");
+        let csv = sandbox
+            .run(&format!("dmlbench export r.h5 --format csv {only}"))
+            .ok();
+        assert_eq!(csv.lines().count(), 2, "{csv}");
+    }
+}
+
+#[test]
+fn a_simulation_is_repeated_without_its_cluster_file() {
+    let sandbox = Sandbox::new();
+    sandbox.write("c.toml", "[network]\nbandwidth = '3Gbit'\nlatency = '7us'");
+    let flags = "--transport simulated --cluster c.toml --launches 1 --out r.h5";
+    sandbox.run(&format!("dmlbench collective {flags}")).ok();
+    std::fs::remove_file(sandbox.path("c.toml")).unwrap();
+    sandbox.run("dmlbench rerun r.h5 --out again.h5").ok();
+    let figures = |file| sandbox.run(&format!("dmlbench export {file}")).ok();
+    assert_eq!(figures("again.h5"), figures("r.h5"));
+}

@@ -147,3 +147,27 @@ fn every_shipped_suite_is_valid() {
         }
     }
 }
+
+#[test]
+fn a_key_is_one_key_under_all_its_names() {
+    let suite = |defaults: &str, own: &str| {
+        let text =
+            format!("[defaults]\n{defaults}\n[[experiment]]\nworkload = 'collective'\n{own}");
+        Sandbox::with_suite(&text).run("dmlbench run suite.toml --dry-run")
+    };
+    let listing = suite("warmup = 7", "warmup_iters = 9").ok();
+    assert!(
+        listing.contains("=9 ") && !listing.contains("=7 "),
+        "{listing}"
+    );
+    suite("", "warmup = 7\nwarmup_iters = 9").fails(2, "is set twice");
+}
+
+#[test]
+fn another_encoding_is_named_with_its_line() {
+    let sandbox = Sandbox::new();
+    sandbox.write("suite.toml", b"launches = 2\n# 50 \xb5s\n");
+    sandbox
+        .run("dmlbench run suite.toml")
+        .fails(2, "suite.toml:2: this is not UTF-8");
+}

@@ -4,10 +4,12 @@ mod rows;
 mod trace;
 mod trackers;
 
+use std::collections::HashSet;
+
 use strum::{Display, EnumString, VariantNames};
 
 use crate::table::markdown_text;
-use crate::{Error, Results, Row, Summary, Table, Warning};
+use crate::{Case, Error, Results, Row, Summary, Table, Warning};
 
 /// A format of [`export`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Display, EnumString, VariantNames)]
@@ -28,15 +30,28 @@ pub enum Format {
     Trace,
 }
 
-/// The results as text in another format. `metric` keeps only the figures of that name; it
-/// applies to the formats that list figures, and is `time` by default for [`Format::Gha`].
-pub fn export(results: &Results, format: Format, metric: Option<&str>) -> Result<String, Error> {
+/// Which figures to export. By default, all.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct ExportOptions {
+    /// Only this metric, in the formats that list figures. For [`Format::Gha`] it defaults to `time`.
+    pub metric: Option<String>,
+    /// Only these cases, with their speedups over any others.
+    pub cases: Option<HashSet<Case>>,
+}
+
+/// The results as text in another format.
+pub fn export(results: &Results, format: Format, options: &ExportOptions) -> Result<String, Error> {
+    let metric = options.metric.as_deref();
     if metric.is_some() && matches!(format, Format::Markdown | Format::Trace) {
         return Err(Error::Request(format!(
             "the {format} format cannot be limited to one metric"
         )));
     }
-    let summary = Summary::of(results);
+    let mut summary = Summary::of(results);
+    if let Some(cases) = &options.cases {
+        summary.retain(|case| cases.contains(case));
+    }
     let metric = metric.or((format == Format::Gha).then_some(crate::names::TIME));
     if let Some(metric) = metric {
         summary.require(metric)?;
@@ -49,7 +64,7 @@ pub fn export(results: &Results, format: Format, metric: Option<&str>) -> Result
         Format::Bmf => trackers::bencher(&mut rows()),
         Format::Gha => json_lines(rows().map(trackers::github_action)),
         Format::Markdown => markdown(&summary.tables(), &summary.warnings()),
-        Format::Trace => json_lines(trace::events(results)?),
+        Format::Trace => json_lines(trace::events(results, &summary)?),
     })
 }
 

@@ -44,6 +44,7 @@ impl Comparison {
     }
 
     /// The verdicts, as a table for each workload and operation.
+    #[doc(hidden)]
     pub fn tables(&self) -> Vec<Table> {
         let gravest = self
             .changes

@@ -183,14 +183,11 @@ impl<'a> Test<'a> {
         };
         if let Some((before, _)) = line.text.split_once(" NCCL ") {
             // NCCL's line begins `HOST:PID:TID`, and may be glued to the first part of a row.
-            let start = self
-                .hosts
-                .iter()
-                .filter_map(|host| before.rfind(&format!("{host}:")))
-                .min();
-            let part = &before[..start.unwrap_or(0)];
-            if part.starts_with(|first: char| first.is_ascii_digit()) {
-                self.unfinished += &format!("{part} ");
+            if before.starts_with(|first: char| first.is_ascii_digit()) {
+                let hosts = self.hosts.iter();
+                let starts = hosts.filter_map(|host| before.rfind(&format!("{host}:")));
+                self.unfinished += &before[..starts.min().unwrap_or(0)];
+                self.unfinished.push(' ');
             }
             return Ok(());
         }

@@ -29,6 +29,7 @@ pub enum Combine {
 
 impl Combine {
     /// Applies the rule, and may reorder `values`. No values, or a NaN among them, give NaN.
+    #[doc(hidden)]
     pub fn apply(self, values: &mut [f64]) -> f64 {
         let count = values.len();
         if count == 0 || values.iter().any(|value| value.is_nan()) {

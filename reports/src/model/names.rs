@@ -24,6 +24,7 @@ pub const STEPS_TO_TARGET: &str = "steps_to_target";
 /// The ending of metrics that exist only where a launch reached its target.
 pub(crate) const TO_TARGET: &str = "_to_target";
 /// Metrics: the seconds of a step that go to each activity, with no overlap between them.
+#[doc(hidden)]
 pub const TIME_SPLIT: [&str; 4] = [
     "compute_time",
     "communication_time",
@@ -31,7 +32,7 @@ pub const TIME_SPLIT: [&str; 4] = [
     "input_time",
 ];
 /// Metrics that tables show beside the time, where a case has them.
-pub const HEADLINES: [&str; 9] = [
+pub(crate) const HEADLINES: [&str; 9] = [
     "busbw",
     "bandwidth",
     "flops",

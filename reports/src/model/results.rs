@@ -10,7 +10,7 @@ use super::{Case, Record, names};
 pub type Provenance = IndexMap<String, String>;
 
 /// One fresh set of processes: the unit of replication.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Launch {
     /// Unique among all launches anywhere, so that merging a file twice counts nothing twice.
@@ -65,7 +65,7 @@ pub enum ContrastKind {
 }
 
 /// A case and the baseline that it is measured against.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub struct Contrast {
     /// What is asked.
@@ -98,7 +98,7 @@ impl Contrast {
 }
 
 /// What the simulator expected of a case, fixed before the case was measured.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Prediction {
     /// The measured case, with all its keys.
@@ -121,7 +121,7 @@ impl Prediction {
 }
 
 /// The contents of a results file. Start from `Results::default()`.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Results {
     /// What holds for every launch.

@@ -166,15 +166,9 @@ pub(super) fn whisker(
 /// Breaks text at spaces into at most three lines of a width.
 pub(super) fn wrap(text: &str, width: i32) -> Vec<String> {
     let room = (width / CHARACTER).max(1) as usize;
-    let mut lines: Vec<String> = Vec::new();
-    for word in text.split(' ') {
-        match lines.last_mut() {
-            Some(line) if line.chars().count() + word.chars().count() < room => {
-                *line += &format!(" {word}")
-            }
-            _ => lines.push(word.chars().take(room).collect()),
-        }
-    }
+    let options = textwrap::Options::new(room).word_splitter(textwrap::WordSplitter::NoHyphenation);
+    let lines = textwrap::wrap(text, options).into_iter();
+    let mut lines: Vec<String> = lines.map(String::from).collect();
     if lines.len() > 3 {
         // The end of a label says its evidence, so the middle goes.
         lines.drain(2..lines.len() - 1);

@@ -37,6 +37,7 @@ pub struct Page {
 
 impl Page {
     /// Whether a file is a report that this crate wrote.
+    #[doc(hidden)]
     pub fn is_at(path: &Path) -> bool {
         let mut head = Vec::new();
         let read = |file: File| file.take(512).read_to_end(&mut head);

@@ -39,12 +39,6 @@ impl Estimate {
         })
     }
 
-    /// The ratio of two cases, from positive values of which each pair ran in the same block.
-    pub fn ratio(pairs: &[(f64, f64)]) -> Option<Self> {
-        let ratios: Vec<f64> = pairs.iter().map(|(above, below)| above / below).collect();
-        logarithms(&ratios).and(Self::of(&ratios))
-    }
-
     /// A figure that was set or computed, not estimated.
     pub(crate) fn exact(value: f64) -> Self {
         Self {

@@ -39,6 +39,7 @@ fn ratios(contrast: &Contrast, own: &Row, base: &Row) -> Option<Vec<Row>> {
         estimate: Estimate::from_logarithm(logarithm),
         launches,
         evidence: own.evidence.max(base.evidence),
+        own_evidence: own.evidence,
         oversubscribed: own.oversubscribed || base.oversubscribed,
         baseline: Some((contrast.kind, base.case.clone())),
         logarithm: Some(logarithm),
@@ -75,7 +76,7 @@ impl Row {
     ///
     /// Blocks that have both are paired, which cancels the drift between blocks. Launches that
     /// mostly never ran together, such as imported ones, are compared by Welch's method instead.
-    pub(crate) fn log_speedup(own: &Row, base: &Row) -> Option<(Mean, usize)> {
+    fn log_speedup(own: &Row, base: &Row) -> Option<(Mean, usize)> {
         let (above, below) = match own.better {
             Better::Higher => (own, base),
             Better::Lower | Better::Neither => (base, own),

@@ -54,6 +54,10 @@ impl Summary {
         for contrast in &results.contrasts {
             let rows = contrast::rows(&summary, contrast);
             summary.add(&contrast.case, rows);
+            let outcome = summary.outcomes.get_mut(&contrast.case);
+            if let Some(outcome) = outcome.filter(|outcome| outcome.lacks(&contrast.metric)) {
+                outcome.uncompared = Some(contrast.metric.clone());
+            }
         }
         for prediction in &results.predictions {
             let row = Row::predicted(&summary, prediction);
@@ -77,6 +81,11 @@ impl Summary {
                 .or_insert_with(|| outcome.clone());
         }
         Self { outcomes }
+    }
+
+    /// Drops the other cases. Those that stay keep their speedups over them.
+    pub fn retain(&mut self, mut keep: impl FnMut(&Case) -> bool) {
+        self.outcomes.retain(|case, _| keep(case));
     }
 
     /// Every case, in the order for display.

@@ -28,6 +28,8 @@ pub struct Outcome {
     pub rows: Vec<Row>,
     /// The metrics that have no figure, because a launch's value is not finite.
     pub(crate) not_finite: Vec<String>,
+    /// A metric that a contrast asks for, and that no launch recorded.
+    pub(crate) uncompared: Option<String>,
     /// The models of CPU and of GPU that it ran on, where they are known.
     pub(crate) hardware: [BTreeSet<String>; 2],
 }
@@ -58,6 +60,7 @@ impl Outcome {
             oversubscribed: records().any(|record| record.oversubscribed),
             rows: Vec::new(),
             not_finite: Vec::new(),
+            uncompared: None,
             hardware: [names::CPU, names::GPU].map(models),
         };
         outcome.estimate_metrics(observed);
@@ -99,13 +102,27 @@ impl Outcome {
         self.rows.iter().find(|row| row.metric == metric)
     }
 
+    /// The kinds of evidence that it has figures of, the strongest first.
+    pub(super) fn kinds(&self) -> Vec<Evidence> {
+        let stored = self.rows.iter().filter(|row| !row.values.is_empty());
+        stored.map(|row| row.evidence).dedup().collect()
+    }
+
+    /// Whether it ran well, and yet has no such metric.
+    pub(super) fn lacks(&self, metric: &str) -> bool {
+        self.status == Status::Ok
+            && !self.rows.is_empty()
+            && self.row(metric).is_none()
+            && !self.not_finite.iter().any(|name| name == metric)
+    }
+
     /// In how many launches the case ran, however it ended.
     pub fn launches(&self) -> usize {
         self.endings.values().sum()
     }
 
     /// What went wrong, such as `diverged in 2 of 10 launches`. Empty if nothing did.
-    pub fn trouble(&self) -> String {
+    pub(crate) fn trouble(&self) -> String {
         if self.endings.is_empty() {
             return "not run".to_owned();
         }

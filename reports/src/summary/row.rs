@@ -29,6 +29,8 @@ pub struct Row {
     pub oversubscribed: bool,
     /// For a ratio: what it asks, and against which case.
     pub baseline: Option<(ContrastKind, Case)>,
+    /// The evidence of the case's own launches, whatever they are set against.
+    pub(crate) own_evidence: Evidence,
     /// The mean of the logarithms, on which tests are made. Only positive figures have one.
     pub(crate) logarithm: Option<Mean>,
     /// Each launch's block and value. Derived figures have none.
@@ -56,6 +58,7 @@ impl Row {
             estimate: Estimate::of(&values)?,
             launches: values.len(),
             evidence: record.evidence,
+            own_evidence: record.evidence,
             oversubscribed: launches
                 .iter()
                 .any(|((_, record), _)| record.oversubscribed),

@@ -21,6 +21,7 @@ impl Summary {
 
     /// Times, speedups and headline metrics with their 95% intervals, as a table for each
     /// workload and operation. Scaling studies, whose columns differ, get tables of their own.
+    #[doc(hidden)]
     pub fn tables(&self) -> Vec<Table> {
         let mut studies = HashMap::new();
         for row in self.rows() {
@@ -93,6 +94,15 @@ fn is_shown(outcome: &Outcome, row: &Row) -> bool {
         || outcome.rows.iter().any(is_compared)
 }
 
+/// A ratio whose baseline has weaker evidence than its line says so itself.
+fn cell(row: &Row) -> String {
+    if row.baseline.is_some() && row.evidence != row.own_evidence {
+        format!("{} ({})", row.show(), row.evidence)
+    } else {
+        row.show()
+    }
+}
+
 fn table(outcomes: &[&Outcome]) -> Table {
     let keys = Keys::of(outcomes.iter().map(|outcome| &outcome.case));
     let lines: Vec<Line<'_>> = outcomes.iter().flat_map(|outcome| lines(outcome)).collect();
@@ -105,19 +115,15 @@ fn table(outcomes: &[&Outcome]) -> Table {
     header.extend(["launches", "evidence", "trouble"].map(str::to_owned));
     let rows = lines.iter().map(|line| {
         let mut cells = keys.cells(&line.outcome.case);
-        let figure = |column: &&Column| line.figures.get(*column).map(|row| row.show());
+        let figure = |column: &&Column| line.figures.get(*column).map(|row| cell(row));
         cells.extend(
             columns
                 .iter()
                 .map(|column| figure(column).unwrap_or_default()),
         );
-        let launches = line.figures.first().map_or(0, |(_, row)| row.launches);
-        let evidence = line
-            .figures
-            .values()
-            .filter(|row| row.launches > 0)
-            .map(|row| row.evidence);
-        let evidence = evidence.max().or(line.outcome.evidence);
+        let first = line.figures.first().map(|(_, row)| row);
+        let launches = first.map_or(0, |row| row.launches);
+        let evidence = first.map(|row| row.own_evidence).or(line.outcome.evidence);
         cells.extend([
             launches.to_string(),
             evidence.iter().join(""),
@@ -135,14 +141,15 @@ struct Line<'a> {
 }
 
 fn lines(outcome: &Outcome) -> Vec<Line<'_>> {
-    let stored = outcome.rows.iter().filter(|row| !row.values.is_empty());
-    let kinds: Vec<Evidence> = stored.map(|row| row.evidence).dedup().collect();
+    let kinds = outcome.kinds();
     let line = |only: Option<Evidence>| Line {
         outcome,
         figures: outcome
             .rows
             .iter()
-            .filter(|row| is_shown(outcome, row) && only.is_none_or(|kind| row.evidence == kind))
+            .filter(|row| {
+                is_shown(outcome, row) && only.is_none_or(|kind| row.own_evidence == kind)
+            })
             .map(|row| (column(row), row))
             .collect(),
     };

@@ -42,7 +42,7 @@ impl fmt::Display for Warning {
 /// Says what is wrong with a case, if anything. Empty details leave the case unnamed.
 type Check = fn(&Outcome) -> Option<String>;
 
-const CHECKS: [(&str, Check); 10] = [
+const CHECKS: [(&str, Check); 11] = [
     (
         "failed or timed out. Any figures come from the other launches.",
         failed,
@@ -56,6 +56,10 @@ const CHECKS: [(&str, Check); 10] = [
     (
         "gave values that are not finite, which are not estimated.",
         not_finite,
+    ),
+    (
+        "did not record the metric that is to be compared, so there is no speedup. Check its name.",
+        uncompared,
     ),
     (
         "ran on more than one kind of hardware, and the figures mix them.",
@@ -127,14 +131,20 @@ fn not_finite(outcome: &Outcome) -> Option<String> {
     (!outcome.not_finite.is_empty()).then(|| outcome.not_finite.join(", "))
 }
 
+fn uncompared(outcome: &Outcome) -> Option<String> {
+    let wanted = outcome.uncompared.as_ref()?;
+    let stored = outcome.rows.iter().filter(|row| !row.values.is_empty());
+    let known = stored.map(|row| &row.metric).unique().join(", ");
+    Some(format!("it has no `{wanted}`, but {known}"))
+}
+
 fn mixed_hardware(outcome: &Outcome) -> Option<String> {
     let models = outcome.hardware.iter().find(|models| models.len() > 1)?;
     Some(models.iter().join("; "))
 }
 
 fn mixed_evidence(outcome: &Outcome) -> Option<String> {
-    let stored = outcome.rows.iter().filter(|row| !row.values.is_empty());
-    let kinds: Vec<Evidence> = stored.map(|row| row.evidence).dedup().collect();
+    let kinds = outcome.kinds();
     (kinds.len() > 1).then(|| kinds.iter().join(", "))
 }
 

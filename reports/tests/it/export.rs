@@ -1,9 +1,15 @@
 //! The formats that other tools read.
 
-use dmlbench_reports::{Format, export};
+use dmlbench_reports::{Error, ExportOptions, Format, Results};
 use serde_json::{Value, json};
 
 use crate::support::{AWKWARD, assert_close, case, everything, times};
+
+fn export(results: &Results, format: Format, metric: Option<&str>) -> Result<String, Error> {
+    let mut options = ExportOptions::default();
+    options.metric = metric.map(str::to_owned);
+    dmlbench_reports::export(results, format, &options)
+}
 
 fn parsed(format: Format, metric: Option<&str>) -> Value {
     serde_json::from_str(&export(&everything(), format, metric).unwrap()).unwrap()

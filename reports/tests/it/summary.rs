@@ -175,3 +175,28 @@ fn quantities_read_well() {
         assert_eq!(units::quantity(value, unit), shown);
     }
 }
+
+#[test]
+fn a_weaker_baseline_labels_the_speedup_and_not_the_line() {
+    let (ring, mpi) = (case("ring"), case("mpi"));
+    let mut priced = timed(&mpi, 2.0);
+    priced.evidence = Evidence::Simulated;
+    let results = against(run("a", [vec![timed(&ring, 1.0), priced]]), &ring, &mpi);
+    assert_eq!(
+        Summary::of(&results).tables()[0].rows[0],
+        ["ring", "1 s", "2.00× (simulated)", "1", "measured"]
+    );
+}
+
+#[test]
+fn a_contrast_of_a_misspelt_metric_is_warned_of() {
+    let (ring, mpi) = (case("ring"), case("mpi"));
+    let block = vec![timed(&ring, 1.0), timed(&mpi, 2.0)];
+    let mut results = against(run("a", vec![block; 2]), &ring, &mpi);
+    assert_eq!(Summary::of(&results).warnings(), []);
+    results.contrasts[0].metric = "tiem".into();
+    assert_eq!(
+        Summary::of(&results).warnings()[0].cases,
+        ["algo=ring: it has no `tiem`, but time"]
+    );
+}
