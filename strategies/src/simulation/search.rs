@@ -4,6 +4,8 @@
 //! the collective and the sufficient factors, then moves cuts while that helps. One group stands
 //! for all while it searches. The leaders are then simulated message by message, if that is quick.
 
+use std::cmp::Ordering;
+
 use dmlbench_collectives::Algorithm;
 use dmlbench_collectives::simulation::{Profiles, Simulation};
 use itertools::{Itertools, iproduct};
@@ -21,6 +23,9 @@ const LEADERS: usize = 8;
 const MESSAGE_BUDGET: u64 = 300_000;
 /// Wider pipelines get one rank for each stage, since the partition's cost grows as width².
 const WIDEST_REPLICATED: usize = 16;
+/// The search's cost grows as the square of a pipeline's length, and moving cuts as its cube.
+const MOST_STAGES: usize = 64;
+const MOST_MOVED_CUTS: usize = 24;
 /// Among more replicas a sharded server's P² messages never win.
 const MOST_SERVERS: usize = 256;
 /// Past this many the bubble is under 7%, so more are tried only to fit the memory.
@@ -53,10 +58,16 @@ pub struct Candidate {
 }
 
 /// The best candidate of each grid on up to `nodes` nodes that fits in memory, fastest first.
+/// Those on several nodes that cannot be among the first `wanted` may be left out.
 ///
 /// It takes the model, the batch, the precision, the momentum and the memory from `base`, and
 /// tries only exact synchronous training. It fails if nothing fits.
-pub fn search(base: &Options, cluster: &Cluster, nodes: usize) -> Result<Vec<Candidate>> {
+pub fn search(
+    base: &Options,
+    cluster: &Cluster,
+    nodes: usize,
+    wanted: usize,
+) -> Result<Vec<Candidate>> {
     let mut base = base.clone();
     (base.steps, base.strategy) = (STEPS, Strategy::Vertical);
     let mut search = Search {
@@ -67,8 +78,16 @@ pub fn search(base: &Options, cluster: &Cluster, nodes: usize) -> Result<Vec<Can
     let halving = std::iter::successors(Some(nodes), |&nodes| (nodes > 1).then_some(nodes / 2));
     let sizes = halving.map(|nodes| nodes * per_node).chain([1]).dedup();
 
-    let mut found = Vec::new();
-    for ranks in sizes.collect_vec().into_iter().rev() {
+    let work = least_work(&base, cluster)?;
+    let mut found: Vec<Candidate> = Vec::new();
+    for ranks in sizes {
+        // Refining the leaders may make them slower, so as many more are kept.
+        let ahead = found
+            .iter()
+            .filter(|other| other.seconds < work / ranks as f64);
+        if ranks > per_node && ahead.count() >= wanted + LEADERS {
+            continue;
+        }
         for grid in grids(&base, ranks) {
             let Some(shaped) = search.pipeline(&grid, ranks) else {
                 continue;
@@ -86,7 +105,7 @@ pub fn search(base: &Options, cluster: &Cluster, nodes: usize) -> Result<Vec<Can
         // The engine's refusal says what is short, and which layout would do.
         prepare(&base, (nodes * per_node).min(base.batch), cluster)?;
     }
-    found.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
+    found.sort_by(Candidate::precedence);
     for leader in found.iter_mut().take(LEADERS) {
         search.move_cuts(leader);
         if leader.messages <= MESSAGE_BUDGET {
@@ -98,11 +117,23 @@ pub fn search(base: &Options, cluster: &Cluster, nodes: usize) -> Result<Vec<Can
             )?;
         }
     }
-    found.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
+    found.sort_by(Candidate::precedence);
     Ok(found)
 }
 
+/// The seconds of kernels in a step, which no layout can do with less of.
+fn least_work(base: &Options, cluster: &Cluster) -> Result<f64> {
+    let layers = costs(base, &Grid::new(base, 1)?, cluster).layers;
+    let luck = cluster.compute.jitter.iter().copied().fold(1.0, f64::min);
+    Ok(luck * layers.iter().map(|layer| layer.seconds).sum::<f64>())
+}
+
 impl Candidate {
+    fn precedence(&self, other: &Self) -> Ordering {
+        let by_time = self.seconds.total_cmp(&other.seconds);
+        by_time.then(self.ranks.cmp(&other.ranks))
+    }
+
     /// Whether any layer broadcasts sufficient factors.
     pub fn uses_factors(&self) -> bool {
         uses_factors(&self.plan)
@@ -124,7 +155,7 @@ fn uses_factors(plan: &Plan) -> bool {
 
 /// Every division of `ranks` into groups and stages.
 fn grids(base: &Options, ranks: usize) -> Vec<Options> {
-    let layers = base.model.layers().len();
+    let layers = base.model.layers().len().min(MOST_STAGES);
     let widths =
         (1..=ranks.min(layers.max(WIDEST_REPLICATED))).filter(|&width| ranks.is_multiple_of(width));
     let shapes = widths.flat_map(|width| {
@@ -247,6 +278,9 @@ impl Search<'_> {
             .cuts
             .as_ref()
             .map_or(0, |cuts| cuts.0.len());
+        if count > MOST_MOVED_CUTS {
+            return;
+        }
         for (index, shift) in iproduct!(0..count, [-1, 1]) {
             loop {
                 let mut moved = candidate.options.clone();

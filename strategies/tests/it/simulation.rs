@@ -5,7 +5,9 @@ use dmlbench_collectives::run_threads;
 use dmlbench_collectives::simulation::{Topology, Wire};
 use dmlbench_kernels::{DeviceOptions, open};
 use dmlbench_strategies::simulation::graph_sgd::Scheme;
-use dmlbench_strategies::simulation::{Cluster, Compute, Kernel, Speed, search, simulate};
+use dmlbench_strategies::simulation::{
+    Candidate, Cluster, Compute, Kernel, Speed, search, simulate,
+};
 use dmlbench_strategies::{Options, Outcome, Strategy, train};
 use itertools::iproduct;
 
@@ -147,7 +149,7 @@ fn the_search_finds_the_best_layout_or_one_node() {
     let flags = format!("{FOUR_EQUAL_LAYERS} --batch 64");
     for bandwidth in [1e8, 1e9, 1e11] {
         let cluster = cluster(bandwidth, 1e10);
-        let best = search(&options(&flags), &cluster, 4).unwrap().remove(0);
+        let best = search(&options(&flags), &cluster, 4, 10).unwrap().remove(0);
         for (groups, microbatches, sfb) in iproduct!([1, 2, 4], [1, 4, 16], ["off", "on"]) {
             let other = format!(
                 "{flags} --strategy hove --groups {groups} --microbatches {microbatches} --sfb {sfb}"
@@ -156,19 +158,36 @@ fn the_search_finds_the_best_layout_or_one_node() {
         }
     }
     let slow_link = cluster(1e5, 1e10);
-    assert_eq!(search(&options(&flags), &slow_link, 4).unwrap()[0].ranks, 1);
+    assert_eq!(
+        search(&options(&flags), &slow_link, 4, 10).unwrap()[0].ranks,
+        1
+    );
 
     let mut small = slow_link.clone();
     small.memory = Some(8 << 20);
-    let fitting = search(&options(&flags), &small, 4).unwrap();
+    let fitting = search(&options(&flags), &small, 4, 10).unwrap();
     assert!(
         fitting
             .iter()
             .all(|found| found.options.strategy != Strategy::Vertical)
     );
     small.memory = Some(1 << 20);
-    let refusal = search(&options(&flags), &small, 4).unwrap_err().to_string();
+    let refusal = search(&options(&flags), &small, 4, 10)
+        .unwrap_err()
+        .to_string();
     assert!(refusal.contains("of memory"), "{refusal}");
+}
+
+#[test]
+fn the_search_leaves_out_only_what_could_not_lead() {
+    let job = options(&format!("{FOUR_EQUAL_LAYERS} --batch 8192"));
+    let [few, all] =
+        [1, 1000].map(|wanted| search(&job, &cluster(1e12, 1e9), 128, wanted).unwrap());
+    assert!(few.len() < all.len());
+    let leaders =
+        |found: &[Candidate]| found[..8].iter().map(|one| one.seconds).collect::<Vec<_>>();
+    assert_eq!(leaders(&few), leaders(&all));
+    assert!(few.iter().any(|one| one.ranks == 1));
 }
 
 /// 2,000 runs leave a sampling error of about 2%. The claims take more runs, and allow 5%.

@@ -74,7 +74,8 @@ impl Command for Plan {
         );
         let job = self.job(ranks, harness)?;
         let base: Options = options(&job)?;
-        let found = simulation::search(&base, &cluster, self.nodes as usize)?;
+        let wanted = self.top.max(self.measure) as usize;
+        let found = simulation::search(&base, &cluster, self.nodes as usize, wanted)?;
         let best = found.first().context("no layout fits")?;
 
         let row = |(index, candidate)| choice::row(index + 1, candidate, &cluster);
