@@ -3,21 +3,27 @@
 use std::collections::HashSet;
 
 use dmlbench_kernels::Place;
-use serde::{Deserialize, Serialize};
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::error::require;
 use crate::{Algorithm, Collective, Error, Operation, Result};
 
 /// Under the eager limit of TCP in Open MPI (64 KiB), so no segment waits for a handshake.
 const NETWORK_SEGMENT: usize = 32 << 10;
-/// Small enough to stay in the second-level cache between its arrival and its addition.
-const NODE_SEGMENT: usize = 256 << 10;
+/// Large enough to pay for the handshake that a message costs inside a node, and small enough
+/// to stay in cache between its arrival and its addition.
+const NODE_SEGMENT: usize = 512 << 10;
+/// From this many bytes per rank, a chain is full for long enough to beat a tree.
+const FILLS_A_CHAIN: usize = 256 << 10;
 /// Every segment costs a GPU a launch and a wait, which only megabytes pay for.
 const GPU_SEGMENT: usize = 16 << 20;
 /// Short enough that one segment crosses the network while the next crosses the bus.
 const GPU_NETWORK_SEGMENT: usize = 2 << 20;
 /// Up to here a network's latency outweighs its bandwidth, so the fewest rounds win.
 const LATENCY_BOUND: usize = 8 << 10;
+/// Up to this many ranks, the root of a tree adds about as many buffers as if it added them all.
+const FEW_RANKS: usize = 4;
 
 /// How the ranks of a communicator are spread.
 #[derive(Clone, Copy, Debug)]
@@ -29,6 +35,7 @@ pub(crate) struct Fabric {
 /// Measured choices for `auto`. Where no rule applies, the built-in defaults do.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
+#[non_exhaustive]
 pub struct Tuning {
     /// The rules, in any order.
     #[serde(rename = "rule", default)]
@@ -47,15 +54,41 @@ pub struct Rule {
     /// The nodes that they were spread over.
     pub nodes: usize,
     /// The smallest buffer that the rule covers.
+    #[serde(alias = "from_bytes", deserialize_with = "size")]
     pub from_bytes: usize,
     /// The algorithm.
     pub algo: Algorithm,
     /// Its segment size; without one, the default.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(deserialize_with = "some_size")]
     pub segment: Option<usize>,
     /// For `hierarchical`, the algorithm between nodes; without one, the default.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub between: Option<Algorithm>,
+}
+
+/// Bytes as a number, or as on the command line: `"256K"`.
+fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {
+    const EXPECTED: &str = "a size is a whole number of bytes, or text such as \"256K\"";
+    #[derive(Deserialize)]
+    #[serde(untagged)]
+    enum Size {
+        Number(u64),
+        Text(String),
+    }
+    let bytes = match Size::deserialize(deserializer) {
+        Ok(Size::Number(bytes)) => Some(bytes),
+        Ok(Size::Text(text)) => {
+            let units = parse_size::Config::new().with_binary();
+            units.parse_size(text.trim()).ok()
+        }
+        Err(_) => None,
+    };
+    Ok(bytes.ok_or_else(|| D::Error::custom(EXPECTED))? as usize)
+}
+
+fn some_size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<usize>, D::Error> {
+    size(deserializer).map(Some)
 }
 
 impl Rule {
@@ -99,6 +132,10 @@ impl Tuning {
             require!(
                 nodes == 1 || algo != Algorithm::SHM,
                 "rule {number}: `shm` needs one node"
+            );
+            require!(
+                algo != Algorithm::NCCL,
+                "rule {number}: rules are for host memory, which `nccl` cannot reach"
             );
             require!(
                 seen.insert((operation, ranks, nodes, from_bytes)),
@@ -165,11 +202,25 @@ fn default_algorithm(
 ) -> Algorithm {
     let Fabric { ranks, nodes } = fabric;
     let fills_a_ring = fills_a_ring(ranks, bytes);
+    let shares_memory = place == Place::Host && nodes == 1;
+    // Through shared memory, the root of a reduce adds up every buffer by itself.
+    let burdens_root = ranks > FEW_RANKS && bytes > LATENCY_BOUND;
     match operation {
-        Operation::Allreduce if place == Place::Host && nodes == 1 => Algorithm::SHM,
+        Operation::Allreduce if shares_memory => Algorithm::SHM,
+        Operation::Reduce if shares_memory && ranks > 1 && !burdens_root => Algorithm::SHM,
+        Operation::Broadcast
+        | Operation::Allgather
+        | Operation::ReduceScatter
+        | Operation::Alltoall
+            if shares_memory && ranks > 1 =>
+        {
+            Algorithm::SHM
+        }
         Operation::Allreduce if place == Place::Host && nodes < ranks => Algorithm::HIERARCHICAL,
         Operation::Allreduce => network_allreduce(ranks, bytes),
-        Operation::Broadcast | Operation::Reduce if bytes < ranks * NODE_SEGMENT => Algorithm::TREE,
+        Operation::Broadcast | Operation::Reduce if bytes < ranks * FILLS_A_CHAIN => {
+            Algorithm::TREE
+        }
         Operation::Broadcast | Operation::Reduce => Algorithm::RING,
         Operation::Allgather | Operation::ReduceScatter if fills_a_ring => Algorithm::RING,
         Operation::Alltoall if fills_a_ring => Algorithm::PAIRWISE,

@@ -148,6 +148,7 @@ impl Collective {
     }
 
     /// What a plan for `ranks` ranks may depend on.
+    #[doc(hidden)]
     pub fn shape(&self, ranks: usize) -> Shape {
         let Self {
             operation,
@@ -206,6 +207,7 @@ impl Collective {
     /// The messages of this collective on `len` elements, with every rank on a node of its own.
     ///
     /// Fails for an algorithm that is no plan, such as the MPI library's.
+    #[doc(hidden)]
     pub fn schedule(&self, ranks: usize, len: usize, dtype: DType) -> Result<Schedule> {
         self.check(ranks)?;
         self.check_lengths(ranks, len, &[])?;
@@ -249,9 +251,10 @@ impl Collective {
     }
 
     /// Whether a runner that was set up for one can run the other.
+    #[inline]
     pub(crate) fn shares_setup_with(&self, other: &Self) -> bool {
-        self.shape(0) == other.shape(0)
-            && self.algorithm == other.algorithm
+        self.algorithm == other.algorithm
+            && self.shape(0) == other.shape(0)
             && self.between == other.between
     }
 

@@ -32,12 +32,19 @@ pub enum Error {
     Kernel(#[from] dmlbench_kernels::Error),
 }
 
-/// Returns [`Error::Invalid`] with a formatted message unless the condition holds.
+/// Returns the calling crate's `Error::Invalid`, with a formatted message, unless the condition
+/// holds.
+#[doc(hidden)]
+#[macro_export]
+#[expect(
+    clippy::crate_in_macro_def,
+    reason = "each crate has an error of its own"
+)]
 macro_rules! require {
     ($condition:expr, $($message:tt)+) => {
         let holds: bool = $condition;
         if !holds {
-            return Err($crate::Error::Invalid(format!($($message)+)));
+            return Err(crate::Error::Invalid(format!($($message)+)));
         }
     };
 }

@@ -23,6 +23,7 @@ mod error;
 mod gpu;
 mod graph;
 mod operation;
+#[doc(hidden)]
 pub mod plan;
 mod region;
 mod runtime;

@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, VariantArray, VariantNames};
 
+use crate::{Error, Result};
+
 /// What a collective computes. Every operation works in place, on one buffer per rank.
 ///
 /// Where an operation speaks of blocks, the buffer is one block per rank.
@@ -20,7 +22,7 @@ use strum::{Display, EnumString, VariantArray, VariantNames};
     Serialize,
     Deserialize,
 )]
-#[serde(rename_all = "kebab-case")]
+#[serde(rename_all = "kebab-case", try_from = "String")]
 #[strum(serialize_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Operation {
@@ -74,5 +76,22 @@ impl Operation {
             _ if self.has_blocks() => others,
             _ => 1.0,
         }
+    }
+}
+
+impl TryFrom<String> for Operation {
+    type Error = Error;
+
+    /// Takes the name in any letter case, with hyphens and underscores anywhere.
+    fn try_from(name: String) -> Result<Self> {
+        let letters = |name: &str| name.trim().to_lowercase().replace(['-', '_'], "");
+        let mut all = <Self as VariantArray>::VARIANTS.iter().copied();
+        all.find(|operation| letters(&operation.to_string()) == letters(&name))
+            .ok_or_else(|| {
+                let known = <Self as VariantNames>::VARIANTS.join(", ");
+                Error::Invalid(format!(
+                    "there is no operation {name:?}; choose from {known}"
+                ))
+            })
     }
 }

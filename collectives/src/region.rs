@@ -167,7 +167,21 @@ impl Region {
 
     /// `self = self op source`.
     pub(crate) fn accumulate(self, source: Self, op: ReduceOp) -> Result<()> {
-        self.fold(Reduction::accumulate(op), &[source.span()])
+        if (op, self.dtype, self.place) != (ReduceOp::Sum, DType::F32, Place::Host) {
+            return self.fold(Reduction::accumulate(op), &[source.span()]);
+        }
+        // The commonest case skips the general fold's set-up, which outlasts a small sum.
+        let (sums, terms): (&mut [f32], &[f32]) =
+            (self.span_mut().into_slice()?, source.span().as_slice()?);
+        pulp::Arch::new().dispatch(
+            #[inline(always)]
+            || {
+                for (sum, term) in sums.iter_mut().zip(terms) {
+                    *sum += term;
+                }
+            },
+        );
+        Ok(())
     }
 
     #[inline]

@@ -69,6 +69,10 @@ impl Command for Tune {
         };
         let summary = Summary::of(&results);
         let (tuning, rows) = choose(&results, &summary)?;
+        ensure!(
+            !tuning.rules.is_empty(),
+            "no case ran to its end, so there is no table"
+        );
         let header = [
             "collective",
             "ranks",
@@ -91,6 +95,15 @@ impl Command for Tune {
 
 /// Makes the algorithms and segments of the flags, or else all likely ones, rivals of `auto`.
 fn add_candidates(flags: &mut Flags<Collective>) -> Result<()> {
+    for key in ["servers", "mpi-algorithm"] {
+        ensure!(flags.given(key).is_none(), "a table cannot hold --{key}");
+    }
+    ensure!(
+        flags
+            .given("device")
+            .is_none_or(|devices| devices == ["cpu".into()]),
+        "a table applies to host memory only, so it cannot be measured on a GPU"
+    );
     let experiment = &mut flags.experiment;
     let axes = &mut experiment.matrix.axes;
     let likely = Algorithm::all().filter(|algo| algo.is_plan() && !UNLIKELY.contains(&algo.name()));
@@ -180,7 +193,7 @@ fn choose(results: &Results, summary: &Summary) -> Result<(Tuning, Vec<Vec<Strin
     }
     let (mut rules, mut rows) = (Vec::<Rule>::new(), Vec::new());
     for ((operation, ranks, nodes), sizes) in fields {
-        let mut previous = 0;
+        let mut previous = None;
         for (bytes, rivals) in sizes {
             let sure = rivals
                 .iter()
@@ -189,7 +202,9 @@ fn choose(results: &Results, summary: &Summary) -> Result<(Tuning, Vec<Vec<Strin
                 .max_by(|a, b| a.0.total_cmp(&b.0))
                 .map(|(_, rival)| rival);
             // Each size speaks for those nearest to it, by ratio.
-            let from_bytes = (previous as f64 * bytes as f64).sqrt() as usize;
+            let from_bytes = previous.map_or(0, |previous: usize| {
+                ((previous as f64 * bytes as f64).sqrt() as usize).max(previous + 1)
+            });
             let mut rule = Rule::new(operation, ranks, nodes, from_bytes);
             let mut gain = "kept".to_owned();
             if let Some((outcome, options)) = winner {
@@ -215,8 +230,10 @@ fn choose(results: &Results, summary: &Summary) -> Result<(Tuning, Vec<Vec<Strin
             if rules.last() != Some(&extended) {
                 rules.push(rule);
             }
-            previous = bytes;
+            previous = Some(bytes);
         }
     }
-    Ok((Tuning { rules }, rows))
+    let mut tuning = Tuning::default();
+    tuning.rules = rules;
+    Ok((tuning, rows))
 }

@@ -100,7 +100,10 @@ fn experiment(workload: &dyn Workload, matches: &ArgMatches) -> Result<(Experime
     let mut axes = IndexMap::new();
     for key in keys.iter() {
         if let Some(texts) = matches.get_many::<String>(&key.name) {
-            let values = texts.map(|text| key.parse(text)).try_collect();
+            let values = texts
+                .map(|text| key.expand(text))
+                .flatten_ok()
+                .try_collect();
             let values = values.with_context(|| format!("--{}", key.name))?;
             axes.insert(key.name.clone(), values);
         }

@@ -67,6 +67,8 @@ pub(crate) struct Key {
     stated: bool,
     /// Whether a comma in its flag separates values to sweep.
     pub(crate) split: bool,
+    /// Whether its flag takes `all`, which sweeps every choice.
+    takes_all: bool,
 }
 
 impl Key {
@@ -79,6 +81,7 @@ impl Key {
             default: (kind == Kind::Switch).then_some(Value::Bool(false)),
             stated: false,
             split: !matches!(kind, Kind::Path | Kind::Source),
+            takes_all: false,
         };
         if let [default] = arg.get_default_values() {
             key.default = key.parse(&default.to_string_lossy()).ok();
@@ -115,6 +118,15 @@ impl Key {
             Kind::Time => quantity::duration(text)?.as_secs_f64().into(),
             Kind::Path | Kind::Source => text.into(),
             Kind::Text => self.choose(word)?.into(),
+        })
+    }
+
+    /// The values that one word of its flag stands for.
+    pub(crate) fn expand(&self, text: &str) -> Result<Vec<Value>> {
+        let is_all = self.takes_all && text.trim().eq_ignore_ascii_case("all");
+        Ok(match self.arg.get_value_parser().possible_values() {
+            Some(choices) if is_all => choices.map(|choice| choice.get_name().into()).collect(),
+            _ => vec![self.parse(text)?],
         })
     }
 
@@ -208,6 +220,11 @@ impl Keys {
     #[must_use]
     pub fn unsplit(self, names: &[&str]) -> Self {
         self.change(names, |key| key.split = false)
+    }
+
+    /// Names the keys whose flags take `all`, which sweeps every choice.
+    pub(crate) fn taking_all(self, names: &[&str]) -> Self {
+        self.change(names, |key| key.takes_all = true)
     }
 
     /// Replaces a default, such as that of `ranks`, and makes every case state the key.

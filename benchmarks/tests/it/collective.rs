@@ -72,7 +72,7 @@ fn every_operation_type_and_operator_passes_verification() {
     let sandbox = Sandbox::new();
     let operations =
         "all_reduce_perf,bcast,reduce,all_gather,reduce_scatter,alltoall,sendrecv,latency,bw";
-    let types = "-d float,double,half,bfloat16,int32,int64 -o sum,prod,min,max,avg";
+    let types = "-d all -o all";
     collective(
         &sandbox,
         &format!("{operations} {types} --bytes 9000 --ranks 3 -r 1"),
@@ -119,12 +119,22 @@ fn parsers_of_nccl_tests_and_osu_read_the_tables() {
 }
 
 #[test]
+fn all_types_and_operators_share_one_nccl_table() {
+    let sandbox = Sandbox::new();
+    let text = collective(&sandbox, "--bytes 64 -d all -o ALL --format nccl");
+    assert_eq!(text.matches("# Avg bus bandwidth").count(), 1, "{text}");
+    sandbox.write("log", text);
+    let (results, _) = import(&[sandbox.path("log")], &ImportOptions::default()).unwrap();
+    assert_eq!(results.launches[0].records.len(), 6 * 5 * 2);
+}
+
+#[test]
 fn impossible_cases_are_refused_before_any_launch() {
     let sandbox = Sandbox::new();
     for (flags, message) in [
         (
             "alltoall --algo tree",
-            "choose from auto, direct, pairwise, mpi",
+            "choose from auto, direct, pairwise, shm, mpi",
         ),
         ("--algo rnig", "ring"),
         ("--algo mpi", "needs --transport mpi"),
@@ -145,7 +155,7 @@ fn impossible_cases_are_refused_before_any_launch() {
 #[test]
 fn auto_follows_a_table_and_tune_writes_one() {
     let sandbox = Sandbox::new();
-    let rule = "\u{feff}[[rule]]\r\noperation = 'allreduce'\r\nranks = 2\r\nnodes = 1\r\nfrom-bytes = 100\r\nalgo = 'Tree'\r\n";
+    let rule = "\u{feff}[[rule]]\r\noperation = 'All_Reduce'\r\nranks = 2\r\nnodes = 1\r\nfrom-bytes = '0.1K'\r\nalgo = 'Tree'\r\n";
     sandbox.write("t.toml", rule);
     collective(&sandbox, "--bytes 8,128 --tuning t.toml --out r.h5");
     for record in &sandbox.results("r.h5").launches[0].records {
@@ -169,6 +179,9 @@ fn auto_follows_a_table_and_tune_writes_one() {
         "allreduce,alltoall --bytes 4K --tuning tuning.toml",
     );
     sandbox.run(tune).fails(2, "tuning.toml exists");
+    sandbox
+        .run("dmlbench tune --device cuda --table gpu.toml")
+        .fails(2, "host memory only");
 }
 
 #[cfg(feature = "mpi")]

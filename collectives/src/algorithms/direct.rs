@@ -21,11 +21,15 @@ pub(super) const DIRECT: Algorithm = Algorithm(&Definition::plan(
         Latency,
         Bandwidth,
     ],
-    |shape| match shape.operation {
+    plan,
+));
+
+pub(super) fn plan(shape: Shape) -> Box<dyn Plan> {
+    match shape.operation {
         Allgather | ReduceScatter => ps::sharded(shape),
         _ => Box::new(Direct(shape)),
-    },
-));
+    }
+}
 
 struct Direct(Shape);
 

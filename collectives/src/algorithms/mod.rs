@@ -136,17 +136,19 @@ impl Algorithm {
         self.0.operations.contains(&operation)
     }
 
-    /// Whether it is a [`Plan`], which runs over any transport and can be counted and simulated.
+    /// Whether it is a plan of messages, which runs over any transport and can be counted and simulated.
     pub fn is_plan(self) -> bool {
         matches!(self.0.method, Method::Plan(_))
     }
 
     /// Whether it can reduce buffers in a shared window without copying them.
+    #[doc(hidden)]
     pub fn uses_windows(self) -> bool {
         [Self::AUTO, Self::SHM, Self::HIERARCHICAL].contains(&self)
     }
 
     /// Its plan for `shape`, if it is a plan and supports that operation.
+    #[doc(hidden)]
     pub fn plan(self, shape: Shape) -> Option<Box<dyn Plan>> {
         match self.0.method {
             Method::Plan(build) if self.supports(shape.operation) => Some(build(shape)),

@@ -1,30 +1,49 @@
-//! The allreduce through shared memory, for ranks that are all on one node.
+//! Loads and stores instead of messages, for ranks that are all on one node.
 //!
-//! Each rank reduces one shard of the buffer and hands the result to the others, with loads and
-//! stores instead of messages. Buffers that lie in a shared window are not copied at all.
+//! In an allreduce, each rank reduces one shard of the buffer and hands the result to the others.
+//! Buffers that lie in a shared window are not copied at all. The other operations move what
+//! `direct` would send, through a window.
 
-use super::{Algorithm, Definition};
-use crate::Operation::Allreduce;
-use crate::Result;
+use super::{Algorithm, Definition, direct};
+use crate::Operation::{Allgather, Allreduce, Alltoall, Broadcast, Reduce, ReduceScatter};
 use crate::error::require;
+use crate::plan::Schedule;
 use crate::runtime::{Context, Job, Progress, Runner};
-use crate::shared::{Call, Node};
+use crate::shared::{Call, Handover, Node};
+use crate::{Collective, Communicator, Result};
 
 pub(super) const SHM: Algorithm = Algorithm(&Definition::runner(
     "shm",
-    &[Allreduce],
-    |communicator, _| {
-        let (ranks, nodes) = (communicator.ranks(), communicator.nodes());
-        require!(
-            nodes == 1,
-            "`shm` needs all ranks on one node, not {nodes}; use `hierarchical`"
-        );
-        Ok(Box::new(Shm {
-            node: Node::new(communicator)?,
-            ranks,
-        }))
-    },
+    &[
+        Allreduce,
+        Broadcast,
+        Reduce,
+        Allgather,
+        ReduceScatter,
+        Alltoall,
+    ],
+    set_up,
 ));
+
+fn set_up(communicator: &Communicator, collective: &Collective) -> Result<Box<dyn Runner>> {
+    let (ranks, nodes) = (communicator.ranks(), communicator.nodes());
+    require!(
+        nodes == 1,
+        "`shm` needs all ranks on one node, not {nodes}; use `auto`"
+    );
+    let shape = collective.shape(ranks);
+    if shape.operation == Allreduce {
+        let node = Node::new(communicator)?;
+        return Ok(Box::new(Shm { node, ranks }));
+    }
+    let schedule = Schedule::new(direct::plan(shape), shape);
+    let is_personal = matches!(shape.operation, ReduceScatter | Alltoall);
+    Ok(Box::new(Handover::new(
+        communicator,
+        schedule,
+        is_personal,
+    )?))
+}
 
 struct Shm {
     node: Node,

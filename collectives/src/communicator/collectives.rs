@@ -86,6 +86,7 @@ impl Communicator {
                 engine.group(self.group).add_runner(collective, runner)
             }
         };
+        engine.tallies[self.tally].started += 1;
         let awaited = matches!(held, Held::Borrowed);
         let request = engine.add_request(held);
         let group = engine.group(self.group);

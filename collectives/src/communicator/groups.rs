@@ -59,6 +59,7 @@ impl Communicator {
 
     /// The same ranks, with each node treated as several of at most `ranks` ranks, such as one
     /// per socket. All ranks call this.
+    #[doc(hidden)]
     pub fn with_ranks_per_node(&self, ranks: usize) -> Result<Self> {
         require!(ranks > 0, "a node needs at least one rank");
         let everyone: Vec<_> = (0..self.ranks()).collect();
@@ -114,10 +115,11 @@ impl Communicator {
 
     fn adopt(&self, transport: Box<dyn Transport>, membership: Arc<Membership>) -> Result<Self> {
         let user = Arc::downgrade(&membership);
-        let group = self.engine()?.add_group(Group::new(transport), user);
+        let mut engine = self.engine()?;
         Ok(Self {
+            group: engine.add_group(Group::new(transport), user),
+            tally: engine.tally(&membership.members),
             membership,
-            group,
             ..self.clone()
         })
     }

@@ -2,6 +2,7 @@
 
 mod backoff;
 mod collectives;
+mod farewell;
 mod groups;
 mod helpers;
 mod memory;
@@ -21,6 +22,9 @@ use crate::runtime::{Engine, Group, Traffic};
 use crate::transport::{Transport, World};
 use crate::{BoxError, Error, Result};
 
+/// How often a waiting rank yields between two looks at whether another has returned.
+const YIELDS_PER_LOOK: u32 = 256;
+
 /// One rank's handle on a group of ranks. Clones share everything.
 ///
 /// All ranks of a group must call its collectives in the same order, and they run in that
@@ -28,12 +32,16 @@ use crate::{BoxError, Error, Result};
 /// every group; call [`progress`](Self::progress) while computing.
 ///
 /// [`Error::Invalid`] from a call that starts something leaves the communicator usable. Any
-/// failure of an operation in flight ends the launch, as [`abort`](Self::abort) does.
+/// failure of an operation in flight ends the launch, as [`abort`](Self::abort) does. So does
+/// waiting for a collective that another rank has returned without starting, except inside the
+/// MPI library's own blocking calls.
 #[derive(Clone)]
 pub struct Communicator {
     rank: Arc<Rank>,
     membership: Arc<Membership>,
+    /// The indices of its group and its tally in the engine.
     group: usize,
+    tally: usize,
     tuning: Arc<Tuning>,
     counted: bool,
 }
@@ -83,6 +91,7 @@ impl Communicator {
         let membership = Membership::new(rank, (0..nodes.len()).collect(), nodes);
         let mut engine = Engine::default();
         let group = engine.add_group(Group::new(transport), Arc::downgrade(&membership) as _);
+        let tally = engine.tally(&membership.members);
         let rank = Arc::new(Rank {
             engine: Mutex::new(engine),
             world,
@@ -93,6 +102,7 @@ impl Communicator {
             rank,
             membership,
             group,
+            tally,
             tuning: Arc::default(),
             counted: true,
         }
@@ -227,7 +237,7 @@ impl Communicator {
         mut engine: MutexGuard<'a, Engine>,
         mut ready: impl FnMut(&mut Engine) -> Result<Option<T>>,
     ) -> Result<T> {
-        let mut idle = 0;
+        let (mut idle, mut yields) = (0, 0);
         loop {
             let poll = |engine: &mut Engine| Ok((engine.progress()?, ready(engine)?));
             match self.guarded(&mut engine, poll)? {
@@ -235,6 +245,10 @@ impl Communicator {
                 (true, None) => idle = 0,
                 (false, None) if idle < self.rank.backoff.spins() => idle += 1,
                 (false, None) => {
+                    yields = (yields + 1) % YIELDS_PER_LOOK;
+                    if yields == 0 {
+                        self.guarded(&mut engine, farewell::read_farewells)?;
+                    }
                     drop(engine);
                     self.rank.backoff.give_way();
                     engine = self.engine()?;

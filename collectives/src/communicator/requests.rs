@@ -5,7 +5,6 @@ use parking_lot::MutexGuard;
 
 use super::Communicator;
 use crate::Result;
-use crate::error::require;
 use crate::runtime::{Engine, Held};
 use crate::transport::Envelope;
 
@@ -43,16 +42,6 @@ impl Communicator {
     pub fn wait(&self, request: Request) -> Result<Completed> {
         let (held, envelope) = self.finish(self.engine()?, request.index)?;
         Ok(self.completed(held, request.is_receive.then_some(envelope)))
-    }
-
-    /// Withdraws a receive. Returns its message if that was already on its way in; otherwise
-    /// the lease is dropped.
-    pub fn cancel(&self, request: Request) -> Result<Option<Completed>> {
-        require!(request.is_receive, "only a receive can be cancelled");
-        let mut engine = self.engine()?;
-        self.guarded(&mut engine, |engine| engine.cancel(request.index))?;
-        let (held, envelope) = engine.take(request.index);
-        Ok(envelope.map(|envelope| self.completed(held, Some(envelope))))
     }
 
     pub(super) fn finish<'a>(

@@ -11,8 +11,9 @@ pub(crate) const MAX_WINDOW: usize = 64;
 /// The messages of one collective, generated on demand.
 ///
 /// Each lane runs every round of the plan in order. A rank starts a lane's next round when the
-/// sends and receives of its current one are complete, and starts lane l + [`window`] when it
-/// has finished lane l. Empty messages are not sent.
+/// sends and receives of its current one are complete, though a rank that has received may post
+/// the next sends before that. It starts lane l + [`window`] when it has finished lane l. Empty
+/// messages are not sent.
 ///
 /// [`window`]: Schedule::window
 pub struct Schedule {

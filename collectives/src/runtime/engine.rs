@@ -32,6 +32,16 @@ struct Message {
     ticket: Ticket,
 }
 
+/// The collectives that this rank has started in all its groups of certain members.
+#[derive(Clone)]
+pub(crate) struct Tally {
+    /// Numbered in the whole launch.
+    pub(crate) members: Vec<usize>,
+    pub(crate) started: usize,
+    /// A member that has returned, and how many it had started.
+    pub(crate) limit: Option<(usize, usize)>,
+}
+
 #[derive(Default)]
 pub(crate) struct Engine {
     // The groups come first, so that they are dropped before the memory they work on.
@@ -41,10 +51,27 @@ pub(crate) struct Engine {
     messages: Vec<Message>,
     pub(crate) windows: Windows,
     pub(crate) traffic: Traffic,
+    pub(crate) tallies: Vec<Tally>,
     closed: bool,
 }
 
 impl Engine {
+    /// The group of the whole launch, which is added first and stays to the end.
+    pub(crate) const WORLD: usize = 0;
+
+    /// The index of the tally of these members.
+    pub(crate) fn tally(&mut self, members: &[usize]) -> usize {
+        let known = self.tallies.iter().position(|t| t.members == members);
+        known.unwrap_or_else(|| {
+            self.tallies.push(Tally {
+                members: members.to_vec(),
+                started: 0,
+                limit: None,
+            });
+            self.tallies.len() - 1
+        })
+    }
+
     /// Adds a group, and drops those that are of no more use.
     pub(crate) fn add_group(&mut self, group: Group, user: Weak<dyn Any + Send + Sync>) -> usize {
         self.groups.retain(|index, (group, user)| {
@@ -95,19 +122,10 @@ impl Engine {
         self.requests[request].outcome.is_some()
     }
 
-    /// Forgets a request that is complete or cancelled, and returns what it had.
+    /// Forgets a request that is complete, and returns what it had.
     pub(crate) fn take(&mut self, request: usize) -> (Held, Option<Envelope>) {
         let Request { held, outcome } = self.requests.remove(request);
         (held, outcome)
-    }
-
-    /// Withdraws a receive, which completes instead if it is already matched.
-    pub(crate) fn cancel(&mut self, request: usize) -> Result<()> {
-        if let Some(index) = self.messages.iter().position(|m| m.request == request) {
-            let Message { group, ticket, .. } = self.messages.remove(index);
-            self.requests[request].outcome = self.group(group).port.transport.cancel(ticket)?;
-        }
-        Ok(())
     }
 
     /// Advances everything once, and says whether anything happened.

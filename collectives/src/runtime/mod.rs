@@ -3,6 +3,7 @@
 mod engine;
 mod executor;
 mod group;
+mod program;
 
 pub(crate) use engine::{Engine, Held};
 pub(crate) use executor::Executor;

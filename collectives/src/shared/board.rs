@@ -9,7 +9,7 @@ use crate::region::Region;
 use crate::{Communicator, Error, Result};
 
 /// Two cache lines, since processors fetch them in pairs.
-const LINE: usize = 128;
+pub(super) const LINE: usize = 128;
 const PAGE: usize = 4096;
 /// The bytes of a rank's swap box: a counter, then the values.
 const SWAP_BOX: usize = PAGE / 2;
@@ -47,7 +47,7 @@ impl Board {
 
     pub(super) fn new(communicator: &Communicator) -> Result<Self> {
         let (rank, ranks) = (communicator.rank(), communicator.ranks());
-        let piece = (SLICE / ranks).next_multiple_of(PAGE);
+        let piece = piece_bytes(ranks);
         let window = communicator.window(Self::PIECES + DEPTH as usize * ranks * piece)?;
         Ok(Self {
             window,
@@ -119,6 +119,11 @@ impl Board {
             Ok(())
         }
     }
+}
+
+/// The bytes of each of a slice's `pieces`.
+pub(super) fn piece_bytes(pieces: usize) -> usize {
+    SLICE.div_ceil(pieces).next_multiple_of(PAGE)
 }
 
 pub(super) fn disagreement() -> Error {

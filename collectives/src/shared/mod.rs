@@ -1,24 +1,25 @@
-//! The allreduce between ranks that share memory.
+//! Collectives between ranks that share memory.
 //!
-//! Ranks signal each other through counters that only grow, each written by one rank. There are
-//! three protocols: [`swap`] for small buffers, [`direct`] for buffers that lie in a shared
-//! window, and [`staged`] for the rest.
+//! Ranks signal each other through counters that only grow, each written by one rank. An
+//! allreduce has three protocols: [`swap`] for small buffers, [`direct`] for buffers that lie in
+//! a shared window, and [`staged`] for the rest. The other operations are a [`handover`].
 
 mod board;
 mod direct;
+mod handover;
 mod shard;
 mod staged;
 mod swap;
 mod window;
 
-use dmlbench_kernels::{Place, ReduceOp, Reduction};
+use dmlbench_kernels::{ReduceOp, Reduction};
 
 use self::board::{Board, SWAP_LIMIT};
 use self::direct::Direct;
+pub(crate) use self::handover::Handover;
 use self::staged::Staged;
 use self::swap::Swap;
 pub(crate) use self::window::{Window, Windows};
-use crate::error::require;
 use crate::plan::even_part;
 use crate::region::Region;
 use crate::runtime::Progress;
@@ -26,6 +27,7 @@ use crate::{Communicator, Result};
 
 /// Fruitless polls between two looks at whether the ranks are in the same call.
 const PATIENCE: u32 = 4096;
+const COPIED: &str = "copied through shared memory";
 
 /// One exchange. The buffer is cut into a shard for each of the first `owners` ranks.
 #[derive(Clone, Copy)]
@@ -108,10 +110,6 @@ impl Node {
             gather,
             ..
         } = call;
-        require!(
-            data.place() == Place::Host,
-            "shared memory cannot reduce buffers on a GPU"
-        );
         self.call = call;
         self.protocol = if reduce && gather && data.bytes() <= SWAP_LIMIT {
             self.swap.begin(&self.board, &call)?;
@@ -147,7 +145,7 @@ impl Node {
     pub(crate) fn path(&self) -> &'static str {
         match self.protocol {
             Protocol::Direct => "in the shared window",
-            Protocol::Swap | Protocol::Staged => "copied through shared memory",
+            Protocol::Swap | Protocol::Staged => COPIED,
         }
     }
 }

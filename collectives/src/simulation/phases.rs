@@ -10,7 +10,7 @@ use super::run::Pattern;
 use crate::auto::{Fabric, Tuning};
 use crate::error::require;
 use crate::plan::{Schedule, even_part};
-use crate::{Algorithm, Collective, Error, Result};
+use crate::{Algorithm, Collective, Error, Operation, Result};
 
 /// Something that some ranks do together.
 pub(super) enum Work {
@@ -57,13 +57,19 @@ impl Phases<'_> {
             nodes: nodes.len(),
         };
         let bytes = len * self.dtype.size();
-        let chosen = Tuning::default().resolve(collective, fabric, bytes, topology.place);
+        let mut chosen = Tuning::default().resolve(collective, fabric, bytes, topology.place);
         if chosen.algorithm == Algorithm::SHM {
             require!(
                 nodes.len() == 1,
                 "`shm` needs all ranks on one node, not {}; use `hierarchical`",
                 nodes.len()
             );
+            // Apart from its allreduce, it moves and counts just what `direct` sends.
+            if chosen.operation != Operation::Allreduce {
+                chosen.algorithm = Algorithm::DIRECT;
+            }
+        }
+        if chosen.algorithm == Algorithm::SHM {
             self.share(members, bytes, 2.0);
         } else if chosen.algorithm == Algorithm::HIERARCHICAL {
             self.hierarchical(&chosen, &nodes, len)?;

@@ -28,10 +28,10 @@ impl Link {
     /// As is usual, `b` is a bit and `B` a byte; `G` is 10⁹ and `Gi` is 2³⁰.
     pub fn parse_rate(text: &str) -> Result<f64> {
         let text = text.trim();
-        let amount = text
-            .strip_suffix("/s")
-            .or(text.strip_suffix("ps"))
-            .unwrap_or(text);
+        let packed: String = text.split_whitespace().collect();
+        // The last is Ethernet's, as in 100GbE.
+        let endings = ["/s", "ps", "E"].map(|ending| packed.strip_suffix(ending));
+        let amount = endings.into_iter().flatten().next().unwrap_or(&packed);
         let lower = amount.to_ascii_lowercase();
         let bits = ["bits", "bit"]
             .iter()
@@ -60,7 +60,9 @@ impl FromStr for Link {
     fn from_str(text: &str) -> Result<Self> {
         let (rate, delay) = text.split_once(',').unwrap_or((text, "0s"));
         let bandwidth = Self::parse_rate(rate)?;
-        let latency = humantime::parse_duration(delay.trim()).map_err(|error| {
+        let packed: String = delay.split_whitespace().collect();
+        let spelled = packed.to_lowercase().replace(['µ', 'μ'], "u");
+        let latency = humantime::parse_duration(&spelled).map_err(|error| {
             Error::Invalid(format!(
                 "{delay:?} is no latency, as in 1Gbit,50us: {error}"
             ))

@@ -32,9 +32,6 @@ pub(crate) trait Transport: Send {
     /// The next message that a receive with these arguments would match, if there is one.
     fn probe(&mut self, from: Option<usize>, tag: Tag) -> Result<Option<Envelope>>;
 
-    /// Withdraws a receive and spends its ticket, or returns the envelope if it was too late.
-    fn cancel(&mut self, ticket: Ticket) -> Result<Option<Envelope>>;
-
     /// A separate channel between `members`, who all call this. It may block until they have.
     fn subgroup(&mut self, members: &[usize]) -> Result<Box<dyn Transport>>;
 
@@ -104,4 +101,9 @@ impl Tag {
 
     /// Of the mail that the communicator's own helpers send.
     pub(crate) const HELPER: Self = Self(3 << 16);
+    /// Of the mail that a rank sends when it has returned.
+    pub(crate) const FAREWELL: Self = Self(3 << 16 | 1);
+    /// Of the messages that a library sends on a group's channel while it makes a subgroup.
+    #[cfg(feature = "mpi")]
+    pub(crate) const SUBGROUP: Self = Self(3 << 16 | 2);
 }

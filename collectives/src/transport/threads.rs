@@ -56,10 +56,11 @@ fn launch(
         for rank in 0..ranks {
             let (process, channel) = (&process, &channel);
             let run = move || {
-                let transport = Threads::boxed(process.clone(), channel.clone(), rank);
+                let transport = Threads::boxed(channel.clone(), rank);
                 let world = Communicator::world(process.clone(), transport, rank, vec![0; ranks]);
                 world.run_rank(&mut |world| {
                     body(world)?;
+                    world.say_farewell()?;
                     process.finished[rank].store(true, Release);
                     // Others may still have to fetch this rank's mail.
                     while !process.finished.iter().all(|rank| rank.load(Acquire)) {
@@ -200,7 +201,6 @@ struct Posted {
 }
 
 struct Threads {
-    process: Arc<Process>,
     channel: Arc<Channel>,
     rank: usize,
     posted: Slab<Posted>,
@@ -209,10 +209,9 @@ struct Threads {
 }
 
 impl Threads {
-    fn boxed(process: Arc<Process>, channel: Arc<Channel>, rank: usize) -> Box<dyn Transport> {
+    fn boxed(channel: Arc<Channel>, rank: usize) -> Box<dyn Transport> {
         let (posted, spare, meetings) = Default::default();
         Box::new(Self {
-            process,
             channel,
             rank,
             posted,
@@ -343,27 +342,13 @@ impl Transport for Threads {
         Ok(send.map(|send| send.message.envelope()))
     }
 
-    fn cancel(&mut self, ticket: Ticket) -> Result<Option<Envelope>> {
-        if self.unpost(&self.posted[ticket.0]) {
-            self.posted.remove(ticket.0);
-            return Ok(None);
-        }
-        loop {
-            if let Some(envelope) = self.test(ticket)? {
-                return Ok(Some(envelope));
-            }
-            self.process.check()?;
-            std::thread::yield_now();
-        }
-    }
-
     fn subgroup(&mut self, members: &[usize]) -> Result<Box<dyn Transport>> {
         let channel = self.meet(members, || Ok(Channel::new(members.len())))?;
         let rank = members
             .iter()
             .take_while(|&&member| member != self.rank)
             .count();
-        Ok(Self::boxed(self.process.clone(), channel, rank))
+        Ok(Self::boxed(channel, rank))
     }
 
     fn gpu_path(&self) -> &'static str {

@@ -229,31 +229,6 @@ impl Transport for Throttled {
         self.payloads.probe(from, tag)
     }
 
-    fn cancel(&mut self, ticket: Ticket) -> Result<Option<Envelope>> {
-        let flight = &mut self.flights[ticket.0];
-        // The stamp is sent second: if it is too late to withdraw that, the payload is coming.
-        if flight.payload.is_some()
-            && let Some(stamp) = flight.stamp.take()
-            && self.stamps.cancel(stamp)?.is_none()
-        {
-            flight.state = State::Anonymous;
-        }
-        if flight.state == State::Anonymous
-            && let Some(payload) = flight.payload.take()
-        {
-            let Some(envelope) = self.payloads.cancel(payload)? else {
-                self.land(ticket);
-                return Ok(None);
-            };
-            flight.envelope = envelope;
-            self.await_stamp(ticket.0, envelope.source)?;
-        }
-        while !self.is_delivered(ticket.0)? {
-            std::thread::yield_now();
-        }
-        Ok(Some(self.land(ticket)))
-    }
-
     fn subgroup(&mut self, members: &[usize]) -> Result<Box<dyn Transport>> {
         let (payloads, stamps) = (
             self.payloads.subgroup(members)?,

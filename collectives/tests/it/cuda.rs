@@ -46,25 +46,10 @@ fn threads_copy_from_device_to_device() {
 #[ignore = "needs a GPU"]
 #[cfg(feature = "mpi")]
 fn processes_exchange_device_buffers() {
-    let Some(output) = crate::mpi::launch(2, |world| {
+    crate::mpi::passes(2, |world| {
         our_algorithms(world, &["pinned memory", "CUDA-aware"])?;
-        values::on_a_gpu(world, Algorithm::MPI)?;
-        println!("checked on a GPU");
-        Ok(())
-    }) else {
-        return;
-    };
-    assert!(
-        output.status.success(),
-        "{}",
-        String::from_utf8_lossy(&output.stderr)
-    );
-    assert_eq!(
-        String::from_utf8_lossy(&output.stdout)
-            .matches("checked on a GPU")
-            .count(),
-        2
-    );
+        values::on_a_gpu(world, Algorithm::MPI)
+    });
 }
 
 fn allreduce_with_nccl(world: &Communicator, place: Place) -> Outcome {

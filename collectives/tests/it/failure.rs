@@ -33,6 +33,58 @@ fn a_panic_or_an_error_ends_the_ranks_that_wait() {
     }
 }
 
+/// The last rank leaves out the second of two allreduces.
+pub(crate) fn last_rank_skips(communicator: &Communicator, algorithm: Algorithm) -> Outcome {
+    let calls = 1 + usize::from(communicator.rank() + 1 < communicator.ranks());
+    (0..calls).try_for_each(|_| allreduce(communicator, algorithm, 10_000))
+}
+
+#[test]
+fn a_rank_that_returns_early_ends_those_that_wait() {
+    for algorithm in [Algorithm::RING, Algorithm::SHM] {
+        let error = run_threads(3, |world| last_rank_skips(world, algorithm)).unwrap_err();
+        assert!(error.to_string().contains("rank 2 has returned"), "{error}");
+        let in_a_subgroup = run_threads(4, |world| match world.rank() {
+            1 | 3 => last_rank_skips(&world.subgroup(&[3, 1])?, algorithm),
+            _ => Ok(()),
+        });
+        let error = in_a_subgroup.unwrap_err();
+        assert!(error.to_string().contains("rank 1 has returned"), "{error}");
+    }
+}
+
+#[test]
+fn a_rank_may_return_long_before_others_have_used_what_it_gave() {
+    let received = run_threads(3, |world| {
+        let broadcast = Collective::broadcast(Algorithm::SHM, 0);
+        let mut values = [world.rank() as i32 + 7];
+        world.run(&broadcast, values.as_mut_slice().into())?;
+        // Rank 1 then waits for rank 2 for long enough to read the farewell of rank 0.
+        match world.rank() {
+            1 => drop(world.fetch(Some(2), 0)?),
+            2 => {
+                std::thread::sleep(std::time::Duration::from_millis(300));
+                world.post(1, 0, Vec::new())?;
+            }
+            _ => {}
+        }
+        Ok(values[0])
+    });
+    assert_eq!(received.unwrap(), [7; 3]);
+}
+
+#[test]
+fn a_broadcast_through_shared_memory_compares_lengths() {
+    for lengths in [[8, 10], [0, 1], [90_000, 8]] {
+        let ended = run_threads(2, |world| {
+            let mut values = vec![0f32; lengths[world.rank()]];
+            let broadcast = Collective::broadcast(Algorithm::SHM, 0);
+            Ok(world.run(&broadcast, values.as_mut_slice().into())?)
+        });
+        assert!(ended.unwrap_err().to_string().contains("disagree"));
+    }
+}
+
 #[test]
 fn ranks_with_different_lengths_fail_instead_of_hanging() {
     for (algorithm, lengths) in [

@@ -18,6 +18,8 @@ fn links_take_their_usual_spellings() {
         "1000Mbps,0.05ms",
         "125MB/s,50us",
         "1Gb,50000ns",
+        "1\u{a0}Gbit,50\u{a0}US",
+        "1GbE,50\u{3bc}s",
     ] {
         assert_eq!(text.parse::<Link>().unwrap(), gigabit, "{text}");
     }

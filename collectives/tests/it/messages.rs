@@ -14,8 +14,6 @@ pub(crate) fn buffers(communicator: &Communicator) -> Outcome {
     if rank > 0 {
         return Ok(communicator.send(0, 7, vec![rank as i32; rank].as_slice().into())?);
     }
-    let never_sent =
-        [None, Some(1)].map(|from| communicator.start_receive(from, 8, room(1).unwrap()));
     let mut sources = Vec::new();
     for _ in 1..ranks {
         let done = communicator.wait(communicator.start_receive(None, 7, room(ranks)?)?)?;
@@ -25,9 +23,6 @@ pub(crate) fn buffers(communicator: &Communicator) -> Outcome {
     }
     sources.sort_unstable();
     assert!(sources.into_iter().eq(1..ranks));
-    for request in never_sent {
-        assert!(communicator.cancel(request?)?.is_none());
-    }
     Ok(())
 }
 

@@ -9,7 +9,7 @@ use crate::{Outcome, failure, messages, values};
 const IS_RANK: &str = "DMLBENCH_TEST_RANK";
 
 /// In the test's own process, launches the ranks and returns how that ended. In those, runs `body`.
-pub(crate) fn launch(ranks: usize, body: fn(&Communicator) -> Outcome) -> Option<Output> {
+fn launch(ranks: usize, body: impl FnOnce(&Communicator) -> Outcome) -> Option<Output> {
     if std::env::var_os(IS_RANK).is_some() {
         run_mpi(body).unwrap();
         return None;
@@ -44,9 +44,33 @@ pub(crate) fn launch(ranks: usize, body: fn(&Communicator) -> Outcome) -> Option
     Some(output)
 }
 
+/// Checks that `body` ran to its end on every rank.
+pub(crate) fn passes(ranks: usize, body: fn(&Communicator) -> Outcome) {
+    const PASSED: &str = "passed in a world of";
+    let announced = |world: &Communicator| {
+        body(world)?;
+        println!("{PASSED} {}", world.ranks());
+        Ok(())
+    };
+    if let Some(output) = launch(ranks, announced) {
+        let [said, errors] = [&output.stdout, &output.stderr].map(|o| String::from_utf8_lossy(o));
+        assert!(output.status.success(), "{errors}");
+        assert_eq!(said.matches(&format!("{PASSED} {ranks}")).count(), ranks);
+    }
+}
+
+/// Checks that the launch fails, and says `message` once.
+fn fails(ranks: usize, message: &str, body: fn(&Communicator) -> Outcome) {
+    if let Some(output) = launch(ranks, body) {
+        let errors = String::from_utf8_lossy(&output.stderr);
+        assert!(!output.status.success());
+        assert_eq!(errors.matches(message).count(), 1, "{errors}");
+    }
+}
+
 #[test]
 fn everything_works_between_processes() {
-    let Some(output) = launch(3, |world| {
+    passes(3, |world| {
         values::every_algorithm(world, true)?;
         values::every_type_and_operator(world, Algorithm::MPI)?;
         if mpi_library().contains("Open MPI") {
@@ -55,6 +79,7 @@ fn everything_works_between_processes() {
             assert!(force("rnig").is_err_and(|error| error.to_string().contains("segmented_ring")));
         }
         values::shared_memory(world)?;
+        values::handovers(world)?;
         values::uneven_allgather(world, Algorithm::MPI)?;
         values::many_in_flight(world)?;
         for group in [
@@ -67,37 +92,21 @@ fn everything_works_between_processes() {
             messages::mail(&group)?;
             messages::helpers(&group)?;
         }
-        println!("a world of {}", world.ranks());
         Ok(())
-    }) else {
-        return;
-    };
-    assert!(
-        output.status.success(),
-        "{}",
-        String::from_utf8_lossy(&output.stderr)
-    );
-    assert_eq!(
-        String::from_utf8_lossy(&output.stdout)
-            .matches("a world of 3")
-            .count(),
-        3
-    );
+    });
 }
 
 #[test]
 fn a_panic_ends_every_process() {
-    let Some(output) = launch(2, |world| {
+    fails(2, "error: rank 0: panicked", |world| {
         assert_ne!(world.rank(), 0, "on purpose");
         failure::allreduce(world, Algorithm::MPI, 10)
-    }) else {
-        return;
-    };
-    let messages = String::from_utf8_lossy(&output.stderr);
-    assert!(!output.status.success());
-    assert_eq!(
-        messages.matches("error: rank 0: panicked").count(),
-        1,
-        "{messages}"
-    );
+    });
+}
+
+#[test]
+fn a_process_that_returns_early_ends_those_that_wait() {
+    fails(3, "error: rank 0: rank 2 has returned", |world| {
+        failure::last_rank_skips(world, Algorithm::RING)
+    });
 }

@@ -123,6 +123,19 @@ fn counted_bytes_equal_planned_bytes_and_the_closed_forms() {
         assert!(sent("double-tree").iter().all(|&bytes| bytes <= 2 * m));
         assert_eq!(sent("mesh"), vec![(p - 1) * m; ranks]);
     }
+    for operation in [
+        Operation::Broadcast,
+        Operation::Allgather,
+        Operation::Alltoall,
+    ] {
+        let handed = run_threads(3, |world| {
+            let collective = Collective::new(operation, Algorithm::SHM);
+            world.run(&collective, [0f32; LEN].as_mut_slice().into())?;
+            Ok(world.traffic().bytes)
+        });
+        let direct = Collective::new(operation, Algorithm::DIRECT);
+        assert_eq!(handed.unwrap(), bytes_sent(direct, 3, LEN));
+    }
     let dedicated = bytes_sent(Collective::allreduce(Algorithm::PS).servers(2), 5, LEN);
     assert_eq!(dedicated, [m, m, m, 3 * m / 2, 3 * m / 2]);
     assert_eq!(

@@ -251,6 +251,24 @@ pub(crate) fn shared_memory(communicator: &Communicator) -> Outcome {
     Ok(())
 }
 
+/// What `auto` hands over through shared memory: enough calls in a row for a giver to run
+/// ahead, and buffers that use every box more than once.
+pub(crate) fn handovers(communicator: &Communicator) -> Outcome {
+    use Operation::{Allgather, Alltoall, Broadcast, Reduce, ReduceScatter};
+    for operation in [Broadcast, Reduce, Allgather, ReduceScatter, Alltoall] {
+        for len in (1..15).chain([50_021, 2]) {
+            let op = OPS[len % OPS.len()];
+            Trial {
+                op,
+                ..Trial::new(operation, Algorithm::AUTO, len)
+            }
+            .run(communicator)?;
+        }
+        assert_eq!(communicator.path(), Some("copied through shared memory"));
+    }
+    uneven_allgather(communicator, Algorithm::AUTO)
+}
+
 pub(crate) fn uneven_allgather(communicator: &Communicator, algorithm: Algorithm) -> Outcome {
     let counts: Vec<_> = (0..communicator.ranks())
         .map(|rank| rank * 37 % 50)
@@ -318,6 +336,13 @@ fn every_type_and_operator_is_right() {
 fn shared_memory_is_right_in_and_out_of_windows() {
     for ranks in [2, 4, 5] {
         run_threads(ranks, shared_memory).unwrap();
+    }
+}
+
+#[test]
+fn auto_hands_blocks_over_through_shared_memory() {
+    for ranks in [2, 3, 5] {
+        run_threads(ranks, handovers).unwrap();
     }
 }
 

@@ -112,18 +112,17 @@ impl Command for Collective {
         ];
         let over_ranks = over_ranks[usize::from(self.average)];
         let summary = Summary::of(&results);
-        let table = match self.format {
+        output::print(match self.format {
             Format::Table => {
                 results::print_tables(&summary.tables())?;
-                output::print(overall::speedups(&summary))?;
-                return Ok(results::conclude(&summary));
+                overall::speedups(&summary)
             }
-            Format::Nccl => nccl::table,
-            Format::Osu => osu::tables,
-        };
-        for series in Series::all(&results, over_ranks)? {
-            output::print(table(&series))?;
-        }
+            Format::Nccl => nccl::tables(&Series::all(&results, over_ranks)?),
+            Format::Osu => Series::all(&results, over_ranks)?
+                .iter()
+                .map(osu::tables)
+                .collect(),
+        })?;
         Ok(results::conclude(&summary))
     }
 }

@@ -1,10 +1,11 @@
 //! The table of nccl-tests.
 
 use clap::ValueEnum;
-use dmlbench_reports::{names, printable};
+use dmlbench_reports::{Case, names, printable};
+use indexmap::IndexMap;
 use itertools::Itertools;
 
-use super::series::{Cell, Series};
+use super::series::{Cell, Series, credit};
 use crate::workloads::collective::nccl_name;
 
 const HEADER: &str = "\
@@ -14,20 +15,48 @@ const HEADER: &str = "\
 #        (B)    (elements)                               (us)  (GB/s)  (GB/s)             (us)  (GB/s)  (GB/s)
 ";
 
-pub(super) fn table(series: &Series<'_>) -> String {
+/// As in nccl-tests, all types and operators share a table.
+pub(super) fn tables(all: &[Series<'_>]) -> String {
+    let mut families = IndexMap::<Case, Vec<_>>::new();
+    for series in all {
+        families.entry(series.family()).or_default().push(series);
+    }
+    families.values().map(|family| table(family)).collect()
+}
+
+fn table(family: &[&Series<'_>]) -> String {
+    let program = nccl_name(family[0].options.collective);
+    let mut text = format!(
+        "{}# Collective test starting: {program}_perf\n{}{HEADER}",
+        credit(family),
+        preamble(family[0])
+    );
+    let mut bus_bandwidths = Vec::new();
+    for series in family {
+        text += &lines(series, &mut bus_bandwidths);
+    }
+    let cells = family
+        .iter()
+        .flat_map(|series| series.rows.values().flatten());
+    let failed = cells.filter(|cell| cell.failed).count();
+    let verdict = if failed == 0 { "OK" } else { "FAILED" };
+    let mean = bus_bandwidths.iter().sum::<f64>() / bus_bandwidths.len().max(1) as f64;
+    text + &format!(
+        "# Out of bounds values : {failed} {verdict}\n# Avg bus bandwidth    : {mean:.4}\n#\n\
+         # Collective test concluded: {program}_perf\n#\n\n"
+    )
+}
+
+/// A line for each size. It adds the bus bandwidths that it prints to `bus_bandwidths`.
+fn lines(series: &Series<'_>, bus_bandwidths: &mut Vec<f64>) -> String {
     let Series {
         options,
         world,
         rows,
         ..
     } = series;
-    let (operation, program) = (options.collective, nccl_name(options.collective));
+    let operation = options.collective;
     let factor = operation.bus_factor(world.ranks);
-    let mut text = format!(
-        "{}# Collective test starting: {program}_perf\n",
-        series.credit()
-    );
-    text += &(preamble(series) + HEADER);
     let datatype = name(&options.datatype);
     let op = if operation.reduces() {
         name(&options.op)
@@ -39,7 +68,7 @@ pub(super) fn table(series: &Series<'_>) -> String {
     } else {
         -1
     };
-    let mut bus_bandwidths = Vec::new();
+    let mut text = String::new();
     for (&bytes, cells) in rows {
         let count = bytes / options.dtype().size() / options.blocks(world.ranks);
         text += &format!("{bytes:12}  {count:12}  {datatype:>8}  {op:>6}  {root:6}");
@@ -59,13 +88,7 @@ pub(super) fn table(series: &Series<'_>) -> String {
         }
         text += "\n";
     }
-    let failed = rows.values().flatten().filter(|cell| cell.failed).count();
-    let verdict = if failed == 0 { "OK" } else { "FAILED" };
-    let mean = bus_bandwidths.iter().sum::<f64>() / bus_bandwidths.len().max(1) as f64;
-    text + &format!(
-        "# Out of bounds values : {failed} {verdict}\n# Avg bus bandwidth    : {mean:.4}\n#\n\
-         # Collective test concluded: {program}_perf\n#\n\n"
-    )
+    text
 }
 
 /// The settings and the list of ranks, from which parsers learn the size of the world.

@@ -2,7 +2,7 @@
 
 use dmlbench_collectives::Operation;
 
-use super::series::Series;
+use super::series::{Series, credit};
 
 /// One table for each placement that ran. A size that failed has no row.
 pub(super) fn tables(series: &Series<'_>) -> String {
@@ -50,7 +50,7 @@ pub(super) fn tables(series: &Series<'_>) -> String {
         });
         let lines: String = lines.collect();
         if !lines.is_empty() {
-            let credit = series.credit();
+            let credit = credit(&[series]);
             text += &format!(
                 "\n{credit}{placement}# OSU MPI {test} Test\n{:<10}{column:>18}\n{lines}",
                 "# Size"

@@ -85,13 +85,26 @@ impl<'a> Series<'a> {
         Ok(all.into_values().collect())
     }
 
-    /// A comment line that says what was measured, and how.
-    pub(super) fn credit(&self) -> String {
-        let version = env!("CARGO_PKG_VERSION");
-        format!(
-            "# dmlbench {version}, {}: {}\n",
-            self.evidence,
-            output::case(&self.case)
-        )
+    /// The keys that it shares with the series of other types and operators.
+    pub(super) fn family(&self) -> Case {
+        let mut case = self.case.clone();
+        case.remove("datatype");
+        case.remove("op");
+        case
     }
+}
+
+/// A comment line that says what the series of one family measured, and how.
+pub(super) fn credit(family: &[&Series<'_>]) -> String {
+    let evidence = family.iter().map(|series| series.evidence);
+    let evidence = evidence.fold(family[0].evidence, Ord::max);
+    let case = match family {
+        [only] => only.case.clone(),
+        _ => family[0].family(),
+    };
+    let version = env!("CARGO_PKG_VERSION");
+    format!(
+        "# dmlbench {version}, {evidence}: {}\n",
+        output::case(&case)
+    )
 }

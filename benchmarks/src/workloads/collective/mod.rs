@@ -29,6 +29,7 @@ impl Workload for Collective {
     fn keys(&self) -> Keys {
         Keys::of::<Options>()
             .stated(&[names::OPERATION, "algo"])
+            .taking_all(&["datatype", "op"])
             .work(names::BYTES)
     }
 

@@ -23,16 +23,16 @@ pub(crate) struct Options {
     /// The size of the buffer; where it has a block per rank, of all blocks together
     #[arg(long, value_name = "SIZE", default_value = "32M")]
     pub(crate) bytes: usize,
-    /// The type of the elements
+    /// The type of the elements; as a flag, `all` sweeps them
     #[arg(long, short, default_value = "float")]
     pub(crate) datatype: Datatype,
-    /// How elements are combined
+    /// How elements are combined; as a flag, `all` sweeps them
     #[arg(long, short, default_value = "sum")]
     pub(crate) op: Operator,
     /// The root of a broadcast or a reduce
     #[arg(long, short, value_name = "RANK", default_value = "0")]
     pub(crate) root: usize,
-    /// The largest message; 0 sends whole chunks [default: 256K in a node, 32K between nodes]
+    /// The largest message; 0 sends whole chunks [default: 512K in a node, 32K between nodes]
     #[arg(long, value_name = "SIZE")]
     pub(crate) segment: Option<usize>,
     /// For `ps`: how many of the ranks are dedicated servers; 0 puts a shard on every rank
@@ -41,7 +41,7 @@ pub(crate) struct Options {
     /// For `hierarchical`: the algorithm between nodes
     #[arg(long, value_name = "ALGO", default_value = "auto", value_parser = algorithm())]
     pub(crate) between: Algorithm,
-    /// For `auto`, `shm` and `hierarchical`: where the buffer lies
+    /// For an allreduce by `auto`, `shm` or `hierarchical`: where the buffer lies
     #[arg(long, default_value = "ordinary")]
     pub(crate) memory: Memory,
     /// Out of place, the input is copied to the output first, and that is timed too

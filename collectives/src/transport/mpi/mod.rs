@@ -42,6 +42,7 @@ pub fn mpi_library() -> String {
 
 /// Ends every process of the launch with `status`, silently, for code that has no communicator
 /// at hand. It returns only if MPI is not running.
+#[doc(hidden)]
 pub fn abort_mpi(status: i32) {
     if mpi::environment::is_initialized() && !mpi::environment::is_finalized() {
         // SAFETY: MPI is running. Another thread may be inside it, but none will go on.
@@ -75,7 +76,8 @@ fn launch(body: &mut dyn FnMut(&Communicator) -> Result<(), BoxError>) -> Result
             return Err("the MPI library does not offer MPI_THREAD_SERIALIZED".into());
         }
         body(communicator)?;
-        Ok(communicator.barrier()?)
+        communicator.say_farewell()?;
+        Ok(communicator.hear_farewells()?)
     });
     if communicator.has_shared_arenas() {
         Processes::end(rank, "a shared arena outlived its launch");
@@ -116,17 +118,24 @@ impl World for Processes {
 }
 
 /// Turns the status of an MPI call into a result.
+#[inline]
 fn checked(call: &str, status: c_int) -> Result<()> {
     if status == ffi::MPI_SUCCESS as c_int {
-        return Ok(());
+        Ok(())
+    } else {
+        Err(failure(call, status))
     }
+}
+
+#[cold]
+fn failure(call: &str, status: c_int) -> Error {
     let mut text = [0u8; ffi::MPI_MAX_ERROR_STRING as usize + 1];
     // SAFETY: the buffer has the size that MPI asks for.
     unsafe { ffi::MPI_Error_string(status, text.as_mut_ptr().cast(), &mut 0) };
     let text = CStr::from_bytes_until_nul(&text)
         .unwrap_or_default()
         .to_string_lossy();
-    Err(Error::Transport(format!("{call} failed: {text}")))
+    Error::Transport(format!("{call} failed: {text}"))
 }
 
 /// Calls an MPI function and checks its status. The caller answers for the arguments: handles

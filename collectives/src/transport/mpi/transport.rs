@@ -29,6 +29,7 @@ unsafe impl<T> Send for Handle<T> {}
 unsafe impl<T> Sync for Handle<T> {}
 
 /// The value that an MPI call writes through its last argument.
+#[inline]
 pub(super) fn output<T>(call: impl FnOnce(*mut T) -> Result<()>) -> Result<T> {
     let mut value = MaybeUninit::zeroed();
     call(value.as_mut_ptr())?;
@@ -36,10 +37,16 @@ pub(super) fn output<T>(call: impl FnOnce(*mut T) -> Result<()>) -> Result<T> {
     Ok(unsafe { value.assume_init() })
 }
 
+#[inline]
+fn is_reachable(region: Region) -> bool {
+    region.place() == Place::Host || is_cuda_aware()
+}
+
 /// The address to give MPI for `region`.
+#[inline]
 pub(super) fn address(region: Region) -> Result<*mut c_void> {
     require!(
-        region.place() == Place::Host || is_cuda_aware(),
+        is_reachable(region),
         "this MPI library cannot reach {}",
         region.place()
     );
@@ -50,7 +57,7 @@ struct Posted {
     request: Handle<ffi::MPI_Request>,
     is_receive: bool,
     /// What MPI works on instead of a GPU's memory that it cannot reach.
-    stand_in: Option<StandIn>,
+    stand_in: Option<Box<StandIn>>,
 }
 
 pub(super) struct Mpi {
@@ -85,11 +92,12 @@ impl Mpi {
         })
     }
 
+    #[inline]
     fn track(
         &mut self,
         request: ffi::MPI_Request,
         is_receive: bool,
-        stand_in: Option<StandIn>,
+        stand_in: Option<Box<StandIn>>,
     ) -> Ticket {
         Ticket(self.posted.insert(Posted {
             request: Handle(request),
@@ -99,6 +107,7 @@ impl Mpi {
     }
 
     /// Spends the ticket of a message that has completed with `status`.
+    #[inline]
     fn complete(&mut self, ticket: Ticket, status: &ffi::MPI_Status) -> Result<Envelope> {
         let Posted {
             is_receive,
@@ -111,7 +120,7 @@ impl Mpi {
             Envelope::default()
         };
         if let Some(stand_in) = stand_in {
-            self.pinned.upload(stand_in, envelope.bytes)?;
+            self.pinned.upload(*stand_in, envelope.bytes)?;
         }
         Ok(envelope)
     }
@@ -122,6 +131,7 @@ fn source(from: Option<usize>) -> c_int {
     from.map_or(unsafe { ffi::RSMPI_ANY_SOURCE }, |rank| rank as c_int)
 }
 
+#[inline]
 fn envelope(status: &ffi::MPI_Status) -> Result<Envelope> {
     let bytes = output(|count| call!(MPI_Get_count(status, ffi::RSMPI_UINT8_T, count)))?;
     Ok(Envelope {
@@ -132,10 +142,10 @@ fn envelope(status: &ffi::MPI_Status) -> Result<Envelope> {
 
 impl Transport for Mpi {
     fn send(&mut self, to: usize, tag: Tag, data: Region) -> Result<Ticket> {
-        let stand_in = if is_cuda_aware() {
+        let stand_in = if is_reachable(data) {
             None
         } else {
-            self.pinned.download(data)?
+            self.pinned.download(data)?.map(Box::new)
         };
         let data = stand_in.as_ref().map_or(data, |stand_in| stand_in.host);
         let (buffer, count) = (address(data)?, data.bytes() as c_int);
@@ -155,10 +165,10 @@ impl Transport for Mpi {
     }
 
     fn receive(&mut self, from: Option<usize>, tag: Tag, into: Region) -> Result<Ticket> {
-        let stand_in = if is_cuda_aware() {
+        let stand_in = if is_reachable(into) {
             None
         } else {
-            self.pinned.stand_in(into)?
+            self.pinned.stand_in(into)?.map(Box::new)
         };
         let into = stand_in.as_ref().map_or(into, |stand_in| stand_in.host);
         let (buffer, count) = (address(into)?, into.bytes() as c_int);
@@ -191,23 +201,10 @@ impl Transport for Mpi {
         (found != 0).then(|| envelope(&status)).transpose()
     }
 
-    fn cancel(&mut self, ticket: Ticket) -> Result<Option<Envelope>> {
-        let mut request = self.posted[ticket.0].request.0;
-        call!(MPI_Cancel(&mut request))?;
-        let status = output(|status| call!(MPI_Wait(&mut request, status)))?;
-        let cancelled = output(|flag| call!(MPI_Test_cancelled(&status, flag)))?;
-        if cancelled == 0 {
-            return self.complete(ticket, &status).map(Some);
-        }
-        self.posted.remove(ticket.0);
-        Ok(None)
-    }
-
     fn subgroup(&mut self, members: &[usize]) -> Result<Box<dyn Transport>> {
         let members: Vec<_> = members.iter().map(|&member| member as c_int).collect();
         let (count, ranks) = (members.len() as c_int, members.as_ptr());
-        // Open MPI sends this call's messages on the parent, so its tag must be none of ours.
-        let tag = Tag::HELPER.0 as c_int + 1;
+        let tag = Tag::SUBGROUP.0 as c_int;
         let mut all = output(|group| call!(MPI_Comm_group(self.comm.0, group)))?;
         let mut some = output(|group| call!(MPI_Group_incl(all, count, ranks, group)))?;
         let comm = output(|comm| call!(MPI_Comm_create_group(self.comm.0, some, tag, comm)))?;
@@ -292,14 +289,16 @@ impl Transport for Mpi {
 impl Drop for Mpi {
     fn drop(&mut self) {
         // Nothing can be done here about a failure.
-        let receives = self.posted.iter().filter(|(_, posted)| posted.is_receive);
-        for ticket in receives.map(|(index, _)| Ticket(index)).collect::<Vec<_>>() {
-            self.cancel(ticket).ok();
-        }
-        for mut send in self.posted.drain() {
-            call!(MPI_Request_free(&mut send.request.0)).ok();
-            // MPI may go on reading it.
-            std::mem::forget(send.stand_in);
+        for mut posted in self.posted.drain() {
+            let request = &mut posted.request.0;
+            if posted.is_receive {
+                call!(MPI_Cancel(request)).ok();
+                call!(MPI_Wait(request, ffi::RSMPI_STATUS_IGNORE)).ok();
+            } else {
+                call!(MPI_Request_free(request)).ok();
+                // MPI may go on reading it.
+                std::mem::forget(posted.stand_in);
+            }
         }
         call!(MPI_Comm_free(&mut self.comm.0)).ok();
     }
