@@ -28,6 +28,7 @@ pub mod plan;
 mod region;
 mod runtime;
 mod shared;
+#[doc(hidden)]
 pub mod simulation;
 mod transport;
 
