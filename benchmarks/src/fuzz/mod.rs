@@ -1,6 +1,6 @@
 //! Seeded damage to every kind of input that this crate and `dmlbench-reports` parse.
 //!
-//! `DMLBENCH_FUZZ_ROUNDS` makes a longer run of it.
+//! `DMLBENCH_FUZZ_ROUNDS` makes a longer run of it, and `DMLBENCH_FUZZ_SEED` another.
 
 mod definitions;
 mod results;
@@ -23,7 +23,8 @@ fn rounds(cost: f64) -> usize {
 }
 
 fn random() -> Pcg64 {
-    Pcg64::seed_from_u64(1)
+    let seed = std::env::var("DMLBENCH_FUZZ_SEED").map_or(1, |seed| seed.parse().unwrap());
+    Pcg64::seed_from_u64(seed)
 }
 
 /// Changes a few characters, most of them in numbers, or drops, repeats or cuts short a line.
