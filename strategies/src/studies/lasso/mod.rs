@@ -139,7 +139,7 @@ impl Lasso {
             _ if !self.input.is_default(SIZES) => problem.safe_width(),
             Method::Strads => 256,
             Method::Fading => 64,
-            Method::Priority => 128,
+            Method::Priority => 32,
             Method::Random => 192,
         })
     }
