@@ -13,7 +13,9 @@ use cudarc::cublaslt::sys::{
 
 use super::lane::Lane;
 use super::launch::Tensor;
-use super::status::{Status, dotted, output, require_library};
+use super::status::{Status, output, require_library};
+use super::stream::between_captures;
+use super::version::Version;
 use crate::{DType, Result};
 
 const DESCRIBE: &str = "describe a matrix product";
@@ -220,20 +222,19 @@ fn preferences(shape: &Shape) -> Result<Owned<sys::cublasLtMatmulPreferenceOpaqu
     }
 }
 
-pub(super) fn version() -> Result<String> {
+pub(super) fn version() -> Result<Version> {
     require_library("cuBLASLt (libcublasLt.so)", sys::is_culib_present)?;
     // SAFETY: the library is present.
-    Ok(dotted(unsafe { sys::cublasLtGetVersion() }))
+    Ok(Version::packed(unsafe { sys::cublasLtGetVersion() }))
 }
 
-pub(super) struct Blas(Owned<sys::cublasLtContext>);
+pub(super) struct Blas(sys::cublasLtHandle_t);
 
 impl Blas {
     pub(super) fn new() -> Result<Self> {
         version()?;
         // SAFETY: the library is present, and the pointer is to a local.
-        let handle = output("start cuBLASLt", |out| unsafe { sys::cublasLtCreate(out) })?;
-        Ok(Self(Owned(handle, sys::cublasLtDestroy)))
+        output("start cuBLASLt", |out| unsafe { sys::cublasLtCreate(out) }).map(Self)
     }
 
     /// The library's suggestions, best first. There may be none.
@@ -245,7 +246,7 @@ impl Blas {
         // SAFETY: every handle is live, and the library fills the first `count` results.
         unsafe {
             let status = sys::cublasLtMatmulAlgoGetHeuristic(
-                self.0.0,
+                self.0,
                 matmul.operation.0,
                 b,
                 a,
@@ -285,7 +286,7 @@ impl Blas {
         // SAFETY: every handle is live, and the operands have the matmul's shape and alignment.
         unsafe {
             sys::cublasLtMatmul(
-                self.0.0,
+                self.0,
                 matmul.operation.0,
                 erased(alpha),
                 b.pointer(),
@@ -304,5 +305,12 @@ impl Blas {
             )
         }
         .to("multiply matrices")
+    }
+}
+
+impl Drop for Blas {
+    fn drop(&mut self) {
+        // SAFETY: the handle is not used again.
+        between_captures(|| unsafe { sys::cublasLtDestroy(self.0) });
     }
 }

@@ -8,6 +8,7 @@ use std::ptr::null;
 use cudarc::nvrtc::sys;
 
 use super::status::{Status, output, require_library};
+use super::version::Version;
 use crate::{DType, Error, Result};
 
 /// Threads per block, in every kernel.
@@ -70,12 +71,12 @@ pub(super) struct Compiled {
     pub(super) symbols: Vec<CString>,
 }
 
-pub(super) fn version() -> Result<String> {
+pub(super) fn version() -> Result<Version> {
     require_library("NVRTC (libnvrtc.so)", sys::is_culib_present)?;
     let (mut major, mut minor) = (0, 0);
     // SAFETY: the library is present, and each pointer is to a local.
     unsafe { sys::nvrtcVersion(&raw mut major, &raw mut minor) }.to("report NVRTC's version")?;
-    Ok(format!("{major}.{minor}"))
+    Ok(Version::new(major, minor))
 }
 
 pub(super) fn compile(kernels: &[Kernel], capability: i32) -> Result<Compiled> {
@@ -156,6 +157,7 @@ mod tests {
 
     use super::*;
     use crate::DType::{Bf16, F32, I32, U8};
+    use crate::cuda::kernels::MOST_OPERANDS;
 
     /// Each template for each of its types, packed and unpacked.
     fn instances() -> Vec<Kernel> {
@@ -178,6 +180,7 @@ mod tests {
             );
         }
         all.push(Kernel::new("gather", &[I32, I32], &[1, 4]));
+        all.push(Kernel::new("reduce", &[F32], &[1, 0, MOST_OPERANDS]));
         for &dtype in DType::VARIANTS {
             all.extend(
                 (0..4).map(|op| Kernel::new("reduce", &[dtype], &[16 / dtype.size(), op, 8])),
@@ -202,7 +205,7 @@ mod tests {
     #[ignore = "needs NVRTC: run ci/compile-kernels.sh"]
     fn nvrtc_compiles_every_kernel() {
         let instances = instances();
-        // Turing has neither bf16 instructions nor early launches; Hopper has both.
+        // Turing has no bf16 instructions, and Hopper has.
         for capability in [75, 90] {
             let compiled =
                 compile(&instances, capability).unwrap_or_else(|error| panic!("{error}"));

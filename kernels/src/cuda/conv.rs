@@ -11,8 +11,8 @@ use cudarc::cudnn::sys::cudnnBackendHeurMode_t::{CUDNN_HEUR_MODE_A, CUDNN_HEUR_M
 use super::descriptor::Descriptor;
 use super::dnn::{self, Dnn, Executable, Fusion, Shape, Unknown};
 use super::lane::Lane;
-use super::launch::{Tensor, alignment};
-use super::tune::Context;
+use super::launch::{Tensor, WIDEST_LOAD};
+use super::tune::{Context, Methods};
 use crate::{Activation, Conv, Image, Precision, Result};
 
 /// How many engines of each kind are timed. Some compile a kernel, which takes a second.
@@ -21,6 +21,7 @@ const PLAIN_ENGINES: usize = 10;
 const FALLBACK_ENGINES: usize = 3;
 
 /// One pass of a convolutional layer.
+#[derive(Clone, Copy)]
 pub(super) struct Pass {
     pub(super) conv: Conv,
     pub(super) batch: usize,
@@ -43,6 +44,27 @@ impl Pass {
             activation: Activation::Identity,
         }
     }
+
+    /// The same pass on aligned memory, which cuDNN's fast engines need. In a flat arena, a layer
+    /// of an odd size shifts the next one's filters.
+    fn aligned(mut self, lane: &Lane) -> Result<Self> {
+        let unknown = self.unknown as usize;
+        let tensors = self.tensors.iter_mut().chain([&mut self.bias]);
+        for (index, (tensor, scratch)) in tensors.zip(&lane.stand_ins).enumerate() {
+            if !tensor.address.is_multiple_of(WIDEST_LOAD) {
+                let stand_in = scratch.reserve(tensor.dtype, tensor.len)?;
+                if index != unknown {
+                    lane.stream.copy(*tensor, stand_in)?;
+                }
+                *tensor = stand_in;
+            }
+        }
+        Ok(self)
+    }
+
+    fn result(&self) -> Tensor {
+        self.tensors[self.unknown as usize]
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -59,7 +81,6 @@ impl fmt::Display for Problem {
             batch,
             unknown,
             precision,
-            alignment,
         } = self.shape;
         let Conv {
             input:
@@ -80,7 +101,7 @@ impl fmt::Display for Problem {
         )?;
         write!(
             f,
-            "stride {stride} padding {padding} {precision} align {alignment}{bias} {activation}"
+            "stride {stride} padding {padding} {precision}{bias} {activation}"
         )
     }
 }
@@ -114,6 +135,8 @@ impl Method {
 
 struct Plan {
     methods: Vec<Method>,
+    /// How many of the methods, at the end, are fallbacks.
+    fallbacks: usize,
     choice: Option<usize>,
 }
 
@@ -128,29 +151,23 @@ impl Plan {
             };
             Ok(configs.into_iter().map(method).collect())
         };
-        // cuDNN answers with an error where it has no such engine, and any one kind will do.
-        let fallbacks = suggest(Fusion::Nothing, CUDNN_HEUR_MODE_FALLBACK, FALLBACK_ENGINES);
-        let mut methods = match (
-            suggest(Fusion::Nothing, CUDNN_HEUR_MODE_A, PLAIN_ENGINES),
-            fallbacks,
-        ) {
-            (Err(error), Err(_)) => return Err(error),
-            (best, fallbacks) => [best, fallbacks]
-                .into_iter()
-                .flatten()
-                .flatten()
-                .collect::<Vec<_>>(),
+        let fusion = match (problem.has_bias, problem.activation) {
+            (false, _) => None,
+            (true, Activation::Relu) => Some(Fusion::BiasRelu),
+            (true, _) => Some(Fusion::Bias),
         };
-        if problem.has_bias {
-            let fusion = if problem.activation == Activation::Relu {
-                Fusion::BiasRelu
-            } else {
-                Fusion::Bias
-            };
-            methods.extend(suggest(fusion, CUDNN_HEUR_MODE_A, FUSED_ENGINES).unwrap_or_default());
+        let fused = fusion.map(|fusion| suggest(fusion, CUDNN_HEUR_MODE_A, FUSED_ENGINES));
+        let plain = suggest(Fusion::Nothing, CUDNN_HEUR_MODE_A, PLAIN_ENGINES);
+        let fallbacks = suggest(Fusion::Nothing, CUDNN_HEUR_MODE_FALLBACK, FALLBACK_ENGINES);
+        // cuDNN answers with an error where it has no such engine, and any one kind will do.
+        if let (Err(error), Err(_)) = (&plain, &fallbacks) {
+            return Err(error.clone());
         }
+        let fallbacks = fallbacks.unwrap_or_default();
+        let suggested = fused.into_iter().chain([plain]).flatten().flatten();
         Ok(Self {
-            methods,
+            fallbacks: fallbacks.len(),
+            methods: suggested.chain(fallbacks).collect(),
             choice: None,
         })
     }
@@ -182,43 +199,39 @@ impl Convolutions {
             Some(dnn) => &*dnn,
             absent => absent.insert(Dnn::new()?),
         };
-        let Pass {
-            conv,
-            batch,
-            unknown,
-            tensors: [input, filters, output],
-            bias,
-            activation,
-        } = *pass;
-        let alignment = alignment(&[input, filters, output, bias]);
-        let shape = Shape {
-            conv,
-            batch,
-            unknown,
-            precision: self.precision,
-            alignment,
-        };
         let problem = Problem {
-            shape,
-            has_bias: bias.len > 0,
-            activation,
+            shape: Shape {
+                conv: pass.conv,
+                batch: pass.batch,
+                unknown: pass.unknown,
+                precision: self.precision,
+            },
+            has_bias: pass.bias.len > 0,
+            activation: pass.activation,
         };
+        let aligned = pass.aligned(context.lane)?;
         let plan = match self.plans.entry(problem) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => new.insert(Plan::new(dnn, &problem)?),
         };
-        let run = |method: usize, lane: &Lane| plan.methods[method].run(dnn, lane, pass);
+        let run = |method: usize, lane: &Lane| plan.methods[method].run(dnn, lane, &aligned);
         let choice = match plan.choice {
             Some(choice) => choice,
             None => context.choose(
                 &format!("cuDNN {}", dnn::version()?),
                 &problem,
-                plan.methods.len(),
+                Methods {
+                    count: plan.methods.len(),
+                    fallbacks: plan.fallbacks,
+                },
                 &run,
             )?,
         };
         run(choice, context.lane)?;
         plan.choice = Some(choice);
+        if aligned.result().address != pass.result().address {
+            context.lane.stream.copy(aligned.result(), pass.result())?;
+        }
         Ok(())
     }
 }

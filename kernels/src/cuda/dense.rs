@@ -7,8 +7,8 @@ use std::fmt;
 use super::blas::{self, Algorithm, Blas, Matmul, Operands, Shape};
 use super::kernels::NARROW_OUTPUTS;
 use super::lane::Lane;
-use super::launch::{Tensor, alignment};
-use super::tune::Context;
+use super::launch::{Tensor, WIDEST_LOAD, alignment};
+use super::tune::{Context, Methods};
 use crate::{Activation, DType, Gemm, Precision, Result};
 
 /// What follows a product.
@@ -72,7 +72,8 @@ impl Plan {
             Finish::Backward(_) if shape.k <= NARROW_OUTPUTS => methods.push(Method::Narrow),
             _ => {}
         }
-        if has_bias || relu {
+        // The heuristic cannot be told the bias's alignment, and its kernels may assume the widest.
+        if (has_bias || relu) && shape.alignment >= WIDEST_LOAD {
             // Not every shape and alignment has an epilogue.
             methods.extend(
                 blas.algorithms(&fused)
@@ -208,7 +209,7 @@ impl Products {
             None => context.choose(
                 &format!("cuBLASLt {}", blas::version()?),
                 &problem,
-                plan.methods.len(),
+                Methods::all(plan.methods.len()),
                 &|method, lane| {
                     // Trials must not add to the caller's matrix.
                     let c = if beta == 0.0 {

@@ -17,8 +17,22 @@ use crate::{
 
 pub(crate) fn check_present() -> Result<()> {
     gpu::count()?;
-    compile::version()?;
-    blas::version().map(drop)
+    versions().map(drop)
+}
+
+/// The versions of the driver and of the libraries that every model needs, if they work together.
+fn versions() -> Result<Vec<(&'static str, String)>> {
+    let driver = gpu::driver_version()?;
+    let libraries = [
+        ("nvrtc", compile::version()?),
+        ("cublaslt", blas::version()?),
+    ];
+    for (name, version) in libraries {
+        version.check_runs_on(driver, name)?;
+    }
+    let driver = ("cuda", driver.to_string());
+    let libraries = libraries.map(|(name, version)| (name, version.to_string()));
+    Ok(std::iter::once(driver).chain(libraries).collect())
 }
 
 pub(crate) fn open(options: &DeviceOptions) -> Result<Box<dyn Device>> {
@@ -31,28 +45,18 @@ pub(crate) fn open(options: &DeviceOptions) -> Result<Box<dyn Device>> {
         );
         return Err(Error::Unsupported(message));
     }
-    let nvrtc = compile::version()?;
-    let products = Products::new(precision)?;
-    let driver = format!(
-        "{}.{}",
-        gpu.driver_version / 1000,
-        gpu.driver_version % 1000 / 10
-    );
+    let versions = versions()?;
     let info = DeviceInfo {
         place: gpu.place(),
         precision,
         name,
         uuid: Some(gpu.uuid()?),
         memory: Some(gpu.memory),
-        versions: vec![
-            ("cuda", driver),
-            ("nvrtc", nvrtc),
-            ("cublaslt", blas::version()?),
-        ],
+        versions,
     };
     Ok(Box::new(CudaDevice {
         info,
-        products,
+        products: Products::new(precision)?,
         convolutions: Convolutions::new(precision),
         queue: Queue::new(gpu)?,
     }))
@@ -151,13 +155,12 @@ impl Device for CudaDevice {
     fn gemm(&mut self, gemm: &Gemm, a: Span, b: Span, c: SpanMut) -> Result<()> {
         gemm.check(&self.info, a, b, c.span())?;
         let c = Tensor::from(c);
-        if c.len == 0 || gemm.k > 0 {
+        if c.len == 0 {
+            return Ok(());
+        }
+        if gemm.k > 0 {
             let matrices = [a.into(), b.into(), c];
-            return if c.len == 0 {
-                Ok(())
-            } else {
-                self.multiply(gemm, matrices, Finish::Nothing, Tensor::ABSENT)
-            };
+            return self.multiply(gemm, matrices, Finish::Nothing, Tensor::ABSENT);
         }
         // An empty sum leaves `beta·C`: the product of two zeros gives the same.
         let lane = self.queue.lane()?;
@@ -308,11 +311,11 @@ impl Device for CudaDevice {
                 replay.0 = Recording::Tuned;
             }
             Recording::Tuned => {
-                self.queue.stream()?.begin_capture()?;
+                let capture = self.queue.stream()?.begin_capture()?;
                 self.queue.captured_events = Some(Vec::new());
                 let queued = self.run_and_join(body);
                 let events = self.queue.captured_events.take().unwrap_or_default();
-                let graph = queued.and(self.queue.stream()?.end_capture(events))?;
+                let graph = queued.and(self.queue.stream()?.end_capture(capture, events))?;
                 self.queue.stream()?.launch_graph(&graph)?;
                 replay.0 = Recording::Recorded(graph);
             }

@@ -10,8 +10,10 @@ use cudarc::cudnn::sys::{
 
 use super::descriptor::{Descriptor, Note};
 use super::lane::Lane;
-use super::launch::Tensor;
-use super::status::{Status, dotted, output, require_library};
+use super::launch::{Tensor, WIDEST_LOAD};
+use super::status::{Status, output, require_library};
+use super::stream::between_captures;
+use super::version::Version;
 use crate::{Conv, DType, Error, Image, Precision, Result};
 
 /// The identifiers of a graph's tensors, in the order that [`Dnn::run`] takes them.
@@ -26,13 +28,13 @@ const BIASED: i64 = 6;
 const MOST_ENGINES: usize = 128;
 const MOST_NOTES: usize = 32;
 
-/// Which of a convolution's three tensors is computed from the other two.
+/// Which of a convolution's three tensors is computed from the other two, in their usual order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, strum::Display)]
 #[strum(serialize_all = "lowercase")]
 pub(super) enum Unknown {
-    Output,
     Input,
     Filters,
+    Output,
 }
 
 /// Everything that decides which engines apply to a convolution.
@@ -42,7 +44,6 @@ pub(super) struct Shape {
     pub(super) batch: usize,
     pub(super) unknown: Unknown,
     pub(super) precision: Precision,
-    pub(super) alignment: usize,
 }
 
 /// What a forward engine does besides the convolution.
@@ -71,10 +72,7 @@ impl Shape {
             )?
             .set(CUDNN_ATTR_TENSOR_DIMENSIONS, &[n, c, h, w])?
             .set(CUDNN_ATTR_TENSOR_STRIDES, &[h * w * c, 1, w * c, c])?
-            .set(
-                CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT,
-                &[self.alignment.min(32) as i64],
-            )?
+            .set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, &[WIDEST_LOAD as i64])?
             .set(CUDNN_ATTR_TENSOR_IS_VIRTUAL, &[is_virtual])?
             .finish()
     }
@@ -146,11 +144,15 @@ impl Shape {
         Ok(operations)
     }
 
-    /// Whether an engine is deterministic and keeps to the precision.
+    /// Whether an engine is deterministic, and sums the plain products in `f32`. Transforms round
+    /// in other ways, which no check against the definition can bound.
     fn accepts(&self, config: &Rc<Descriptor>) -> Result<bool> {
         let mut refused = vec![
             CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC,
             CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS,
+            CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION,
+            CUDNN_NUMERICAL_NOTE_FFT,
+            CUDNN_NUMERICAL_NOTE_WINOGRAD,
         ];
         if self.precision == Precision::Fp32 {
             refused.push(CUDNN_NUMERICAL_NOTE_TENSOR_CORE);
@@ -237,18 +239,18 @@ fn pointwise(
 /// An engine that is ready to run.
 pub(super) struct Executable {
     plan: Rc<Descriptor>,
-    pub(super) workspace: usize,
+    workspace: usize,
 }
 
 pub(super) struct Dnn(sys::cudnnHandle_t);
 
-pub(super) fn version() -> Result<String> {
+pub(super) fn version() -> Result<Version> {
     const NAME: &str = "cuDNN 9 (libcudnn.so.9)";
     require_library(NAME, sys::is_culib_present)?;
     // SAFETY: the library is present.
     match unsafe { sys::cudnnGetVersion() } {
         ..90_000 => Err(Error::MissingLibrary(NAME)),
-        version => Ok(dotted(version)),
+        version => Ok(Version::packed(version)),
     }
 }
 
@@ -306,7 +308,8 @@ impl Dnn {
         })
     }
 
-    /// `tensors` are the input, the filters, the output and, if it is fused, the bias.
+    /// `tensors` are the input, the filters, the output and, if it is fused, the bias. Each is
+    /// aligned for the widest load.
     pub(super) fn run(
         &self,
         lane: &Lane,
@@ -314,7 +317,7 @@ impl Dnn {
         tensors: &[Tensor],
     ) -> Result<()> {
         let gpu = lane.stream.gpu;
-        // Each lane keeps its workspace, and some FFT engines ask for most of the card.
+        // Each lane keeps its workspace, so a large one is paid for several times.
         if executable.workspace > gpu.memory / 16 {
             return Err(Error::OutOfMemory {
                 place: gpu.place(),
@@ -343,6 +346,6 @@ impl Dnn {
 impl Drop for Dnn {
     fn drop(&mut self) {
         // SAFETY: the handle is not used again, and its plans have been dropped.
-        unsafe { sys::cudnnDestroy(self.0) };
+        between_captures(|| unsafe { sys::cudnnDestroy(self.0) });
     }
 }

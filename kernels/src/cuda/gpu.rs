@@ -8,9 +8,8 @@ use parking_lot::Mutex;
 
 use super::compile::{self, Kernel};
 use super::status::{Status, output};
+use super::version::{OLDEST_CUDA, Version};
 use crate::{Error, Place, Result};
-
-const OLDEST_DRIVER: i32 = 12_000;
 
 #[derive(Debug)]
 pub(super) struct Gpu {
@@ -18,7 +17,6 @@ pub(super) struct Gpu {
     /// The compute capability: 90 for Hopper.
     pub(super) capability: i32,
     pub(super) memory: usize,
-    pub(super) driver_version: i32,
     device: sys::CUdevice,
     context: sys::CUcontext,
     functions: Mutex<HashMap<Kernel, sys::CUfunction>>,
@@ -37,14 +35,8 @@ pub(super) fn count() -> Result<usize> {
             "libcuda.so.1 is not on the loader's path".into(),
         ));
     }
-    // SAFETY: the library is present, and each pointer is to a local.
-    let (started, version) = unsafe {
-        (
-            sys::cuInit(0),
-            output("report its version", |out| sys::cuDriverGetVersion(out)),
-        )
-    };
-    match started {
+    // SAFETY: the library is present.
+    match unsafe { sys::cuInit(0) } {
         CUresult::CUDA_SUCCESS => {}
         CUresult::CUDA_ERROR_NO_DEVICE => {
             let message =
@@ -53,16 +45,25 @@ pub(super) fn count() -> Result<usize> {
         }
         failure => return Err(Error::NoDriver(format!("libcuda answered {failure:?}"))),
     }
-    if version? < OLDEST_DRIVER {
-        return Err(Error::Unsupported(
-            "the NVIDIA driver is too old: CUDA 12 or later is needed".into(),
-        ));
+    if driver_version()?.major < OLDEST_CUDA {
+        return Err(Error::Unsupported(format!(
+            "the NVIDIA driver is too old: CUDA {OLDEST_CUDA} or later is needed"
+        )));
     }
     // SAFETY: the driver has started.
     let count = output("count the GPUs", |out| unsafe {
         sys::cuDeviceGetCount(out)
     })?;
     Ok(count.max(1) as usize)
+}
+
+/// The newest CUDA that the driver supports. Its library must be present.
+pub(super) fn driver_version() -> Result<Version> {
+    // SAFETY: the pointer is to a local.
+    let number = output("report its version", |out| unsafe {
+        sys::cuDriverGetVersion(out)
+    })?;
+    Ok(Version::new(number / 1000, number % 1000 / 10))
 }
 
 impl Gpu {
@@ -101,7 +102,6 @@ impl Gpu {
                     * attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
                     + attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
                 memory: output(ACTION, |out| sys::cuDeviceTotalMem_v2(out, device))?,
-                driver_version: output(ACTION, |out| sys::cuDriverGetVersion(out))?,
                 device,
                 context: output(ACTION, |out| sys::cuDevicePrimaryCtxRetain(out, device))?,
                 functions: Mutex::default(),

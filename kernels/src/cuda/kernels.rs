@@ -14,7 +14,7 @@ use crate::{
 const WARP: usize = 32;
 
 /// The operands of one reduction travel as launch parameters, which hold 4 KiB.
-const MOST_OPERANDS: usize = 500;
+pub(super) const MOST_OPERANDS: usize = 500;
 
 /// The most outputs that the narrow kernels keep in registers.
 pub(super) const NARROW_OUTPUTS: usize = 16;

@@ -15,6 +15,8 @@ pub(super) struct Lane {
     pub(super) workspace: Scratch,
     /// For a result on its way to another type.
     pub(super) staging: Scratch,
+    /// For aligned copies of a convolution's input, filters, output and bias.
+    pub(super) stand_ins: [Scratch; 4],
     /// For the twin's partial sums.
     pub(super) partials: Scratch,
 }
@@ -30,6 +32,7 @@ impl Lane {
             twin: Stream::new(gpu, priority)?,
             workspace: scratch(),
             staging: scratch(),
+            stand_ins: std::array::from_fn(|_| scratch()),
             partials: scratch(),
         })
     }

@@ -66,14 +66,14 @@ impl From<SpanMut<'_>> for Tensor {
     }
 }
 
-/// Elements per load: 16 bytes of `dtype` if rows of `row_len` and every tensor
+/// Elements per load: the widest load of `dtype` if rows of `row_len` and every tensor
 /// are aligned for that, and otherwise 1. Flat tensors have a `row_len` of 0.
 pub(super) fn pack_width(dtype: DType, row_len: usize, tensors: &[Tensor]) -> usize {
-    let width = 16 / dtype.size();
+    let width = WIDEST_LOAD / dtype.size();
     let aligned = |tensor: &Tensor| {
         tensor
             .address
-            .is_multiple_of((width * tensor.dtype.size()).min(16))
+            .is_multiple_of((width * tensor.dtype.size()).min(WIDEST_LOAD))
     };
     if row_len.is_multiple_of(width) && tensors.iter().all(aligned) {
         width
@@ -82,15 +82,18 @@ pub(super) fn pack_width(dtype: DType, row_len: usize, tensors: &[Tensor]) -> us
     }
 }
 
-/// The alignment in bytes that a library may assume of every tensor. Beyond 16
-/// only the full 256 is told apart, so that few problems need tuning.
+/// The widest load of any kernel, in bytes.
+pub(super) const WIDEST_LOAD: usize = 16;
+
+/// The alignment in bytes that a library may assume of every tensor. Beyond the
+/// widest load only the full 256 is told apart, so that few problems need tuning.
 pub(super) fn alignment(tensors: &[Tensor]) -> usize {
     let bits = tensors
         .iter()
         .fold(crate::ALIGNMENT, |bits, tensor| bits | tensor.address);
     match 1 << bits.trailing_zeros() {
         crate::ALIGNMENT => crate::ALIGNMENT,
-        less => less.min(16),
+        less => less.min(WIDEST_LOAD),
     }
 }
 
@@ -115,36 +118,16 @@ impl Stream {
         for (index, &argument) in arguments.iter().enumerate() {
             pointers[index] = std::ptr::from_ref(argument).cast::<c_void>().cast_mut();
         }
-        let mut early_start = sys::CUlaunchAttribute {
-            id: sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
-            pad: [0; 4],
-            value: sys::CUlaunchAttributeValue {
-                programmaticStreamSerializationAllowed: 1,
-            },
-        };
-        // See `await_inputs` in common.cuh. Graphs can hold such launches from CUDA 12.3 on.
-        let starts_early = self.gpu.capability >= 90 && self.gpu.driver_version >= 12_030;
-        let config = sys::CUlaunchConfig {
-            gridDimX: blocks as u32,
-            gridDimY: 1,
-            gridDimZ: 1,
-            blockDimX: BLOCK as u32,
-            blockDimY: 1,
-            blockDimZ: 1,
-            sharedMemBytes: 0,
-            hStream: self.handle,
-            attrs: &raw mut early_start,
-            numAttrs: starts_early.into(),
-        };
         // SAFETY: the caller's promise; the driver copies the arguments before it returns.
-        unsafe {
-            sys::cuLaunchKernelEx(
-                &raw const config,
+        #[rustfmt::skip]
+        let status = unsafe {
+            sys::cuLaunchKernel(
                 function,
-                pointers.as_mut_ptr(),
-                null_mut(),
+                blocks as u32, 1, 1,
+                BLOCK as u32, 1, 1,
+                0, self.handle, pointers.as_mut_ptr(), null_mut(),
             )
-        }
-        .to("launch a kernel")
+        };
+        status.to("launch a kernel")
     }
 }

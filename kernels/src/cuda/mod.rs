@@ -22,6 +22,7 @@ mod queue;
 mod status;
 mod stream;
 mod tune;
+mod version;
 
 pub(crate) use device::{check_present, open};
 pub use foreign::ForeignStream;

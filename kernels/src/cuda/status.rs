@@ -57,13 +57,3 @@ pub(super) fn require_library(name: &'static str, is_present: unsafe fn() -> boo
         Err(Error::MissingLibrary(name))
     }
 }
-
-/// A library's version, from the form 130102 to 13.1.2.
-pub(super) fn dotted(version: usize) -> String {
-    format!(
-        "{}.{}.{}",
-        version / 10_000,
-        version / 100 % 100,
-        version % 100
-    )
-}

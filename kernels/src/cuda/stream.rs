@@ -4,10 +4,26 @@ use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use cudarc::driver::sys::{self, CUresult};
+use parking_lot::{RwLock, RwLockReadGuard};
 
 use super::gpu::Gpu;
 use super::status::{Status, output};
 use crate::{Error, Result};
+
+/// Read by each thread that is recording a graph.
+static CAPTURES: RwLock<()> = RwLock::new(());
+
+/// Runs `call` while no graph is being recorded. Destroying a library's handle waits for the whole
+/// GPU, which would invalidate another rank's recording.
+pub(super) fn between_captures<T>(call: impl FnOnce() -> T) -> T {
+    let _exclusive = CAPTURES.write();
+    call()
+}
+
+/// A recording in progress.
+pub(super) struct Capture {
+    _shared: RwLockReadGuard<'static, ()>,
+}
 
 /// Which stream's blocks a free multiprocessor takes first.
 #[derive(Clone, Copy)]
@@ -67,15 +83,17 @@ impl Stream {
     }
 
     /// From here to [`end_capture`](Self::end_capture), work is recorded instead of run.
-    pub(super) fn begin_capture(&self) -> Result<()> {
+    pub(super) fn begin_capture(&self) -> Result<Capture> {
+        let _shared = CAPTURES.read();
         // Relaxed, because ranks on other threads go on allocating and waiting.
         let mode = sys::CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED;
         // SAFETY: the handle is live.
-        unsafe { sys::cuStreamBeginCapture_v2(self.handle, mode) }.to("start a graph")
+        unsafe { sys::cuStreamBeginCapture_v2(self.handle, mode) }.to("start a graph")?;
+        Ok(Capture { _shared })
     }
 
     /// `events` are those that the graph records, and so keeps alive.
-    pub(super) fn end_capture(&self, events: Vec<Event>) -> Result<Graph> {
+    pub(super) fn end_capture(&self, _: Capture, events: Vec<Event>) -> Result<Graph> {
         const ACTION: &str = "record a graph";
         let flags = sys::CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY.0;
         // SAFETY: the handle is live, and an executable graph does not need its template.

@@ -4,7 +4,7 @@
 //! on the problem, the card and the library, so ranks and reruns can share choices.
 
 use std::fmt::Display;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::lane::Lane;
 use super::stream::{Event, Priority};
@@ -14,6 +14,50 @@ use crate::{CHOICE_PREFIX, Choices, Error, Result};
 const TRIAL: Duration = Duration::from_micros(500);
 const MOST_REPEATS: u32 = 20;
 const TRIALS: usize = 3;
+/// Once a method has worked, others are tried for this long. The libraries list their best first.
+const SEARCH: Duration = Duration::from_secs(3);
+
+/// The length of a problem's list of methods.
+#[derive(Clone, Copy)]
+pub(super) struct Methods {
+    pub(super) count: usize,
+    /// How many, at the end, are tried only until one works: they include naive loops.
+    pub(super) fallbacks: usize,
+}
+
+impl Methods {
+    pub(super) fn all(count: usize) -> Self {
+        Self {
+            count,
+            fallbacks: 0,
+        }
+    }
+
+    /// The fastest method. `time` is given a method, and the time that it has to beat.
+    fn fastest(
+        self,
+        search: Duration,
+        mut time: impl FnMut(usize, Duration) -> Result<Duration>,
+    ) -> Result<Option<usize>> {
+        let (mut best, mut to_beat, mut deadline) = (Ok(None), Duration::MAX, None);
+        for method in 0..self.count {
+            let is_fallback = method >= self.count - self.fallbacks;
+            if deadline.is_some_and(|deadline| is_fallback || Instant::now() >= deadline) {
+                break;
+            }
+            match time(method, to_beat) {
+                Ok(time) if time < to_beat => {
+                    (best, to_beat) = (Ok(Some(method)), time);
+                    deadline.get_or_insert(Instant::now() + search);
+                }
+                // Heuristics offer some methods that then refuse the problem.
+                Err(error) if deadline.is_none() => best = Err(error),
+                _ => {}
+            }
+        }
+        best
+    }
+}
 
 /// Queues one method on a lane. Running it again must not change the result.
 pub(super) type Run<'a> = &'a dyn Fn(usize, &Lane) -> Result<()>;
@@ -33,7 +77,7 @@ impl Context<'_> {
         &mut self,
         library: &str,
         problem: &dyn Display,
-        methods: usize,
+        methods: Methods,
         run: Run,
     ) -> Result<usize> {
         let gpu = self.lane.stream.gpu.name()?;
@@ -42,7 +86,7 @@ impl Context<'_> {
             .choices
             .get(&key)
             .and_then(|choice| choice.parse().ok());
-        if let Some(choice) = adopted.filter(|&choice| choice < methods) {
+        if let Some(choice) = adopted.filter(|&choice| choice < methods.count) {
             return Ok(choice);
         }
         if self.capturing {
@@ -59,23 +103,18 @@ impl Context<'_> {
         Ok(choice)
     }
 
-    fn fastest(&self, problem: &dyn Display, methods: usize, run: Run) -> Result<usize> {
+    fn fastest(&self, problem: &dyn Display, methods: Methods, run: Run) -> Result<usize> {
         // A lane of its own, so that the losers' workspaces are freed with it.
         let bench = Lane::new(self.lane.stream.gpu, Priority::Main)?;
-        let mut best = Err(Error::Unsupported(format!(
-            "CUDA's libraries have no deterministic algorithm for {problem}"
-        )));
-        for method in 0..methods {
-            let to_beat = best.as_ref().map_or(Duration::MAX, |&(time, _)| time);
-            match time(&bench, to_beat, &|| run(method, &bench)) {
-                Ok(time) if time < to_beat => best = Ok((time, method)),
-                // Heuristics offer some methods that then refuse the problem.
-                Err(error) if best.is_err() => best = Err(error),
-                _ => {}
-            }
-        }
+        let best = methods.fastest(SEARCH, |method, to_beat| {
+            time(&bench, to_beat, &|| run(method, &bench))
+        });
         bench.stream.synchronize()?;
-        best.map(|(_, method)| method)
+        best?.ok_or_else(|| {
+            Error::Unsupported(format!(
+                "CUDA's libraries have no deterministic algorithm for {problem}"
+            ))
+        })
     }
 }
 
@@ -95,13 +134,40 @@ fn time(bench: &Lane, to_beat: Duration, run: &dyn Fn() -> Result<()>) -> Result
         return Ok(once);
     }
     let repeats = (TRIAL.div_duration_f32(once) as u32).clamp(1, MOST_REPEATS);
-    stream.begin_capture()?;
+    let capture = stream.begin_capture()?;
     let queued = (0..repeats).try_for_each(|_| run());
-    let graph = stream.end_capture(Vec::new());
+    let graph = stream.end_capture(capture, Vec::new());
     let graph = queued.and(graph)?;
     let mut least = Duration::MAX;
     for _ in 0..TRIALS {
         least = least.min(timed(&|| stream.launch_graph(&graph))? / repeats);
     }
     Ok(least)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The choice among methods that take these seconds, or refuse at 0; and how many were tried.
+    fn choose(seconds: &[u64], fallbacks: usize, search: Duration) -> (Option<usize>, usize) {
+        let (count, mut tried) = (seconds.len(), 0);
+        let choice = Methods { count, fallbacks }.fastest(search, |method, _| {
+            tried += 1;
+            match seconds[method] {
+                0 => Err(Error::Unsupported("refused".into())),
+                seconds => Ok(Duration::from_secs(seconds)),
+            }
+        });
+        (choice.ok().flatten(), tried)
+    }
+
+    #[test]
+    fn the_search_ends_at_the_fallbacks_or_its_deadline_once_a_method_works() {
+        let long = Duration::from_secs(3600);
+        assert_eq!(choose(&[5, 0, 3, 4, 1], 1, long), (Some(2), 4));
+        assert_eq!(choose(&[0, 0, 9, 1], 3, long), (Some(2), 3));
+        assert_eq!(choose(&[0, 5, 3], 0, Duration::ZERO), (Some(1), 2));
+        assert_eq!(choose(&[0, 0], 1, long), (None, 2));
+    }
 }

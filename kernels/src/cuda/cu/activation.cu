@@ -4,7 +4,6 @@
 template <class T, int V>
 __global__ void bias_activation(T* values, const T* bias, usize len, usize columns,
                                 Activation activation) {
-    await_inputs();
     usize index = thread_index() * V;
     if (index >= len) return;
     auto pack = load<V>(values + index);
@@ -19,7 +18,6 @@ __global__ void bias_activation(T* values, const T* bias, usize len, usize colum
 template <class T, int V>
 __global__ void activation_backward(T* gradient, const T* output, usize len,
                                     Activation activation) {
-    await_inputs();
     for_own_pack<V>(len, [&](usize index, auto width) {
         constexpr int N = decltype(width)::value;
         auto pack = load<N>(gradient + index);
@@ -37,7 +35,6 @@ __global__ void column_sums(const T* values, f32* sums, usize rows, usize column
     constexpr int DOWN = BLOCK / ACROSS;
     constexpr int TILE = ACROSS * V;
     __shared__ f32 partial[DOWN][TILE + 1];
-    await_inputs();
 
     usize tiles = (columns + TILE - 1) / TILE;
     usize band = blockIdx.x / tiles, first_column = blockIdx.x % tiles * TILE;

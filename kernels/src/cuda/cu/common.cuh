@@ -76,15 +76,6 @@ template <class T, class From, int V> void store(T* address, const Pack<From, V>
     *reinterpret_cast<Pack<T, V>*>(address) = cast<T>(values);
 }
 
-// Every kernel calls this first. From Hopper on, a kernel is started while the one before it is
-// still running, and waits here for its results; that hides the launch.
-inline void await_inputs() {
-#if __CUDA_ARCH__ >= 900
-    asm volatile("griddepcontrol.wait;" ::: "memory");
-    asm volatile("griddepcontrol.launch_dependents;");
-#endif
-}
-
 inline usize thread_index() { return usize(blockIdx.x) * BLOCK + threadIdx.x; }
 
 template <int V> struct Width { static constexpr int value = V; };

@@ -2,7 +2,6 @@
 
 template <class From, class To, int V>
 __global__ void convert(const From* source, To* target, usize len, u32 accumulate) {
-    await_inputs();
     for_own_pack<V>(len, [&](usize index, auto width) {
         constexpr int N = decltype(width)::value;
         auto pack = load<N>(source + index);
@@ -26,7 +25,6 @@ __global__ void gather(const From* table, usize table_rows, usize row_len, f32 s
                        const i32* order, usize order_len, const i64* cursor, usize offset,
                        To* output, usize rows) {
     constexpr usize STRIDE = WARP * V;
-    await_inputs();
     usize pieces = (row_len + DEPTH * STRIDE - 1) / (DEPTH * STRIDE);
     usize warp = thread_index() / WARP, row = warp / pieces;
     if (row >= rows) return;

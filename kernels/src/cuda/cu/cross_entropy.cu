@@ -79,7 +79,6 @@ template <class T, int V, int HELD>
 __global__ void cross_entropy(const T* logits, const i32* labels, T* gradient, f64* totals,
                               usize rows, u32 classes, f32 scale) {
     __shared__ RowScore scores[WARPS];
-    await_inputs();
     usize row = thread_index() / WARP;
     RowScore score = {};
     if (row < rows) {

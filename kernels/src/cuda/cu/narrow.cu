@@ -6,7 +6,6 @@ template <class T, int V, int OUTPUTS>
 __global__ void narrow_forward(const T* input, const T* weights, const T* bias, T* output,
                                usize inputs, Activation activation) {
     __shared__ f32 partial[WARPS][OUTPUTS];
-    await_inputs();
     f32 total = bias && threadIdx.x < OUTPUTS ? f32(bias[threadIdx.x]) : 0;
     f32 sums[OUTPUTS] = {};
     for (usize column = threadIdx.x * V; column < inputs; column += BLOCK * V) {
@@ -31,7 +30,6 @@ __global__ void narrow_forward(const T* input, const T* weights, const T* bias, 
 template <class T, int V, int OUTPUTS>
 __global__ void narrow_backward(const T* input, const T* weights, const T* output_gradient,
                                 T* input_gradient, usize len, usize inputs, Activation activation) {
-    await_inputs();
     usize index = thread_index() * V;
     if (index >= len) return;
     usize row = index / inputs, column = index % inputs;

@@ -49,7 +49,6 @@ template <int V, int SIDE> struct Window {
 // A thread takes one pack of the output.
 template <class T, int V, int SIDE>
 __global__ void pool_forward(const T* input, T* output, Shape in, Shape out, u32 stride, usize len) {
-    await_inputs();
     usize index = thread_index() * V;
     if (index >= len) return;
     store(output + index, Window<V, SIDE>(input, in, locate(out, index), stride).largest);
@@ -59,7 +58,6 @@ __global__ void pool_forward(const T* input, T* output, Shape in, Shape out, u32
 template <class T, int V, int SIDE>
 __global__ void pool_backward_tiled(const T* input, const T* output_gradient, T* input_gradient,
                                     Shape in, Shape out, u32 stride, usize len, Activation activation) {
-    await_inputs();
     usize index = thread_index() * V;
     if (index >= len) return;
     auto gradient = load<V>(output_gradient + index);
@@ -77,7 +75,6 @@ __global__ void pool_backward_tiled(const T* input, const T* output_gradient, T*
 template <class T, int V, int SIDE>
 __global__ void pool_backward(const T* input, const T* output_gradient, T* input_gradient,
                               Shape in, Shape out, u32 stride, usize len, Activation activation) {
-    await_inputs();
     usize index = thread_index() * V;
     if (index >= len) return;
     Pixel at = locate(in, index);

@@ -29,7 +29,6 @@ template <class T, int V, int OP, int CAPACITY>
 __global__ void reduce(const __grid_constant__ Operands<T, CAPACITY> operands, u32 count,
                        u32 divisor, T* output, usize len) {
     constexpr int AHEAD = 4;
-    await_inputs();
     for_own_pack<V>(len, [&](usize index, auto width) {
         constexpr int N = decltype(width)::value;
         Pack<Wide<T>, N> result = {};

@@ -3,7 +3,6 @@
 template <int V>
 __global__ void sgd(const f32* gradient, f32* weights, f32* velocity, bf16* shadow, usize len,
                     f32 learning_rate, f32 momentum, f32 weight_decay, f32 gradient_scale) {
-    await_inputs();
     for_own_pack<V>(len, [&](usize index, auto width) {
         constexpr int N = decltype(width)::value;
         auto step = load<N>(gradient + index);
