@@ -17,13 +17,14 @@ mod call;
 mod problem;
 mod reference;
 mod tensor;
+mod tolerance;
 
 use problem::Arguments;
 pub use problem::{Pass, Problem};
-use tensor::{GUARD, Tensor, is_integer, poison, reader, scramble};
+use tensor::{GUARD, Tensor, poison, reader, scramble};
 
 pub use crate::cpu::cpu_peak_flops;
-use crate::{Buffer, DType, Device, Error, Layer, Place, Precision, Result, Span, SpanMut};
+use crate::{Buffer, DType, Device, Error, Place, Precision, Result, Span, SpanMut};
 
 /// Terms of the reference to sum for one output. A larger output is sampled.
 const TERM_BUDGET: f64 = 4e6;
@@ -177,7 +178,6 @@ impl Probe {
                 .map_or(1.0, |flops| flops / 2.0 / len as f64),
         };
         let samples = ((TERM_BUDGET / terms_each) as usize).clamp(LEAST_SAMPLES, MOST_SAMPLES);
-        let (relative, absolute) = self.tolerance(dtype);
         (0..samples.min(len)).find_map(|sample| {
             let index = match sample {
                 _ if samples >= len || sample < LEAST_SAMPLES / 4 => sample,
@@ -186,35 +186,10 @@ impl Probe {
             };
             let expected = reference::expected(&self.problem, &self.arguments, which, index);
             let (found, value) = (read(self.start + index), expected.value);
-            let matches =
-                (found - value).abs() <= absolute + relative * (value.abs() + expected.terms);
-            (!matches).then(|| format!("{found} instead of {value} as element {index}"))
+            let allowed = tolerance::allowed(&self.problem, self.precision, which, dtype, expected);
+            ((found - value).abs() > allowed || value.is_nan())
+                .then(|| format!("{found} instead of {value} as element {index}"))
         })
-    }
-
-    /// The error allowed: relative to a value plus its terms' 2-norm, and absolute, for underflow.
-    fn tolerance(&self, dtype: DType) -> (f64, f64) {
-        let multiplies = self.problem.flops().is_some();
-        // cuDNN rounds a weight gradient to the type of its inputs.
-        let dtype = match self.problem {
-            Problem::Layer {
-                layer: Layer::Conv(_),
-                ..
-            } => self.precision.dtype(),
-            _ => dtype,
-        };
-        let relative = match dtype {
-            _ if is_integer(dtype) => 0.0,
-            DType::Bf16 if multiplies => 1.6e-2,
-            DType::Bf16 => 4e-3,
-            DType::F16 => 5e-4,
-            _ if multiplies && self.precision != Precision::Fp32 => 2e-3,
-            _ if multiplies => 2e-5,
-            _ if matches!(self.problem, Problem::CrossEntropy { .. }) => 4e-6,
-            DType::F64 => 1e-14,
-            _ => 1e-6,
-        };
-        (relative, if dtype == DType::F16 { 6e-8 } else { 1e-30 })
     }
 }
 

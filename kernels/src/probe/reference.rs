@@ -6,25 +6,35 @@ use super::problem::{Arguments, GATHER_OFFSET, GATHER_SCALE, LOSS_SCALE, Pass, P
 use super::tensor::{Tensor, is_integer};
 use crate::{Activation, Conv, DType, Gemm, Image, Layer, Pool, ReduceOp, Reduction, Sgd};
 
-/// A true value, and the size of the terms behind it, which rounding errors grow with.
+/// A true value, and the sum behind it, which rounding errors grow with.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Expected {
     pub(super) value: f64,
-    pub(super) terms: f64,
+    /// The terms' 2-norm.
+    pub(super) norm: f64,
+    pub(super) terms: usize,
 }
 
 impl Expected {
     fn exactly(value: f64) -> Self {
-        Self { value, terms: 0.0 }
+        Self {
+            value,
+            norm: 0.0,
+            terms: 0,
+        }
     }
 
     fn sum(terms: impl IntoIterator<Item = f64>) -> Self {
-        let (value, squares) = terms.into_iter().fold((0.0, 0.0), |(sum, squares), term| {
-            (sum + term, squares + term * term)
-        });
+        let (mut value, mut squares, mut count) = (0.0, 0.0, 0);
+        for term in terms {
+            value += term;
+            squares += term * term;
+            count += 1;
+        }
         Self {
             value,
-            terms: f64::sqrt(squares),
+            norm: f64::sqrt(squares),
+            terms: count,
         }
     }
 
