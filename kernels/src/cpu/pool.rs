@@ -19,7 +19,15 @@ impl Cpu {
             .zip(output.chunks_mut(samples * outputs));
         workers.run(parts, |(input, output)| {
             for (input, output) in input.chunks(inputs).zip(output.chunks_mut(outputs)) {
-                dispatch!(arch, |simd| forward(simd, &pool, input, output));
+                match halving(pool) {
+                    Some(shape) => dispatch!(arch, |simd| forward(
+                        simd,
+                        &two_by_two(shape),
+                        input,
+                        output
+                    )),
+                    None => dispatch!(arch, |simd| forward(simd, &pool, input, output)),
+                }
             }
         });
     }
@@ -41,12 +49,42 @@ impl Cpu {
         workers.run(parts, |((input, above), below)| {
             let sources = input.chunks(inputs).zip(above.chunks(outputs));
             for ((input, above), below) in sources.zip(below.chunks_mut(inputs)) {
-                let epilogue = Epilogue::Derive(input, activation);
-                dispatch!(arch, |simd| backward(
-                    simd, &pool, input, above, epilogue, below
-                ));
+                let (epilogue, relu) = (
+                    Epilogue::Derive(input, activation),
+                    activation == Activation::Relu,
+                );
+                match halving(pool).filter(|_| activation != Activation::Sigmoid) {
+                    Some(shape) => dispatch!(arch, |simd| backward_tiled(
+                        simd,
+                        &two_by_two(shape),
+                        input,
+                        above,
+                        relu,
+                        below
+                    )),
+                    None => dispatch!(arch, |simd| backward(
+                        simd, &pool, input, above, epilogue, below
+                    )),
+                }
             }
         });
+    }
+}
+
+/// The input's shape, if this is the usual pool whose 2×2 windows tile it.
+fn halving(pool: Pool) -> Option<Image> {
+    let Image { height, width, .. } = pool.input;
+    let tiles = height.is_multiple_of(2) && width.is_multiple_of(2);
+    (tiles && pool == two_by_two(pool.input)).then_some(pool.input)
+}
+
+/// Built where it is used, so that the compiler unrolls the loops over a window.
+#[inline(always)]
+fn two_by_two(input: Image) -> Pool {
+    Pool {
+        input,
+        kernel: 2,
+        stride: 2,
     }
 }
 
@@ -127,12 +165,19 @@ fn backward<S: Simd>(
             y,
             #[inline(always)]
             |corner, place| {
+                let (window, len) = (&input[corner..], place.len());
+                let (maxima, gradient) = (maxima(simd, pool, window), load(simd, &above[place]));
                 route(
                     simd,
                     pool,
-                    &input[corner..],
-                    &above[place],
-                    &mut below[corner..],
+                    window,
+                    maxima,
+                    gradient,
+                    #[inline(always)]
+                    |at, share| {
+                        let below = &mut below[corner + at..][..len];
+                        store(simd, below, simd.add_f32s(load(simd, below), share));
+                    },
                 );
             },
         );
@@ -141,20 +186,64 @@ fn backward<S: Simd>(
     epilogue.apply(simd, &mut below[finished..], 0, finished);
 }
 
-/// Adds each channel's gradient to the first place in its window that holds the maximum.
+/// For windows that tile the input: one pass, which writes each value once.
 #[inline(always)]
-fn route<S: Simd>(simd: S, pool: &Pool, window: &[f32], gradient: &[f32], below: &mut [f32]) {
-    let (zero, maxima) = (simd.splat_f32s(0.0), maxima(simd, pool, window));
-    let mut unclaimed = load(simd, gradient);
+fn backward_tiled<S: Simd>(
+    simd: S,
+    pool: &Pool,
+    input: &[f32],
+    above: &[f32],
+    relu: bool,
+    below: &mut [f32],
+) {
+    let (shape, zero) = (pool.output(), simd.splat_f32s(0.0));
+    for y in 0..shape.height {
+        each_window::<S>(
+            pool,
+            shape,
+            y,
+            #[inline(always)]
+            |corner, place| {
+                let (window, len) = (&input[corner..], place.len());
+                let (maxima, mut gradient) =
+                    (maxima(simd, pool, window), load(simd, &above[place]));
+                if relu {
+                    gradient =
+                        simd.select_f32s(simd.greater_than_f32s(maxima, zero), gradient, zero);
+                }
+                route(
+                    simd,
+                    pool,
+                    window,
+                    maxima,
+                    gradient,
+                    #[inline(always)]
+                    |at, share| {
+                        store(simd, &mut below[corner + at..][..len], share);
+                    },
+                );
+            },
+        );
+    }
+}
+
+/// Calls `give` for each pixel of a window, with its offset and its share of `gradient`: each
+/// channel's goes to the first pixel that holds the maximum.
+#[inline(always)]
+fn route<S: Simd>(
+    simd: S,
+    pool: &Pool,
+    window: &[f32],
+    maxima: S::f32s,
+    gradient: S::f32s,
+    mut give: impl FnMut(usize, S::f32s),
+) {
+    let (zero, mut unclaimed) = (simd.splat_f32s(0.0), gradient);
     for y in 0..pool.kernel {
         for x in 0..pool.kernel {
             let at = offset(pool, y, x);
             let loses = simd.less_than_f32s(load(simd, &window[at..]), maxima);
-            let (below, share) = (
-                &mut below[at..][..gradient.len()],
-                simd.select_f32s(loses, zero, unclaimed),
-            );
-            store(simd, below, simd.add_f32s(load(simd, below), share));
+            give(at, simd.select_f32s(loses, zero, unclaimed));
             unclaimed = simd.select_f32s(loses, unclaimed, zero);
         }
     }
