@@ -32,26 +32,57 @@ impl Call {
             format!("{name} must be {len} {dtype} on {place}, not {found}"),
         ))
     }
+}
 
-    fn bias(&self, name: &str, span: Span, dtype: DType, layer: &Layer) -> Result<()> {
-        self.span(
-            name,
-            span,
-            dtype,
-            &[if span.is_empty() { 0 } else { layer.bias_len() }],
-        )
-    }
+/// A call on a batch of one layer.
+struct LayerCall {
+    call: Call,
+    dtype: DType,
+    layer: Layer,
+    batch: usize,
+}
 
-    fn layer(&self, layer: &Layer) -> Result<()> {
+impl LayerCall {
+    fn new(name: &'static str, device: &DeviceInfo, layer: Layer, batch: usize) -> Result<Self> {
+        let (call, dtype) = (Call(name, device.place), device.precision.dtype());
         let window = match layer {
             Layer::Dense { .. } => 1,
             Layer::Conv(conv) => conv.kernel,
             Layer::MaxPool(pool) => pool.kernel,
         };
-        self.require(
+        call.require(
             window > 0 && layer.input_len() > 0 && layer.output_len() > 0,
             "the layer has an empty input, output or window",
-        )
+        )?;
+        Ok(Self {
+            call,
+            dtype,
+            layer,
+            batch,
+        })
+    }
+
+    fn like_input(&self, name: &str, span: Span) -> Result<()> {
+        let shape = [self.batch, self.layer.input_len()];
+        self.call.span(name, span, self.dtype, &shape)
+    }
+
+    fn like_output(&self, name: &str, span: Span) -> Result<()> {
+        let shape = [self.batch, self.layer.output_len()];
+        self.call.span(name, span, self.dtype, &shape)
+    }
+
+    fn like_weights(&self, name: &str, span: Span, dtype: DType) -> Result<()> {
+        self.call
+            .span(name, span, dtype, &[self.layer.weight_len()])
+    }
+
+    /// A layer may do without its bias.
+    fn like_bias(&self, name: &str, span: Span, dtype: DType) -> Result<()> {
+        if span.is_empty() {
+            return Ok(());
+        }
+        self.call.span(name, span, dtype, &[self.layer.bias_len()])
     }
 }
 
@@ -77,92 +108,37 @@ impl Gemm {
 
 impl Forward<'_> {
     pub(crate) fn check(&self, device: &DeviceInfo) -> Result<()> {
-        let (call, dtype, layer) = (
-            Call("forward", device.place),
-            device.precision.dtype(),
-            &self.layer,
-        );
-        call.layer(layer)?;
-        let pools = matches!(layer, Layer::MaxPool(_));
-        call.require(
+        let on = LayerCall::new("forward", device, self.layer, self.batch)?;
+        let pools = matches!(self.layer, Layer::MaxPool(_));
+        on.call.require(
             !pools || self.activation == Activation::Identity,
             "pooling has no activation",
         )?;
-        call.span(
-            "the input",
-            self.input,
-            dtype,
-            &[self.batch, layer.input_len()],
-        )?;
-        call.span("the weights", self.weights, dtype, &[layer.weight_len()])?;
-        call.bias("the bias", self.bias, dtype, layer)?;
-        call.span(
-            "the output",
-            self.output.span(),
-            dtype,
-            &[self.batch, layer.output_len()],
-        )
+        on.like_input("the input", self.input)?;
+        on.like_weights("the weights", self.weights, on.dtype)?;
+        on.like_bias("the bias", self.bias, on.dtype)?;
+        on.like_output("the output", self.output.span())
     }
 }
 
 impl BackwardInput<'_> {
     pub(crate) fn check(&self, device: &DeviceInfo) -> Result<()> {
-        let (call, dtype, layer) = (
-            Call("backward to the input", device.place),
-            device.precision.dtype(),
-            &self.layer,
-        );
-        let inputs = [self.batch, layer.input_len()];
-        call.layer(layer)?;
-        call.span("the input", self.input, dtype, &inputs)?;
-        call.span("the weights", self.weights, dtype, &[layer.weight_len()])?;
-        call.span(
-            "the output's gradient",
-            self.output_gradient,
-            dtype,
-            &[self.batch, layer.output_len()],
-        )?;
-        call.span(
-            "the input's gradient",
-            self.input_gradient.span(),
-            dtype,
-            &inputs,
-        )
+        let on = LayerCall::new("backward to the input", device, self.layer, self.batch)?;
+        on.like_input("the input", self.input)?;
+        on.like_weights("the weights", self.weights, on.dtype)?;
+        on.like_output("the output's gradient", self.output_gradient)?;
+        on.like_input("the input's gradient", self.input_gradient.span())
     }
 }
 
 impl BackwardWeights<'_> {
     pub(crate) fn check(&self, device: &DeviceInfo) -> Result<()> {
-        let (call, dtype, layer) = (
-            Call("backward to the weights", device.place),
-            device.precision.dtype(),
-            &self.layer,
-        );
-        call.layer(layer)?;
-        call.span(
-            "the input",
-            self.input,
-            dtype,
-            &[self.batch, layer.input_len()],
-        )?;
-        call.span(
-            "the output's gradient",
-            self.output_gradient,
-            dtype,
-            &[self.batch, layer.output_len()],
-        )?;
-        call.span(
-            "the weights' gradient",
-            self.weight_gradient.span(),
-            DType::F32,
-            &[layer.weight_len()],
-        )?;
-        call.bias(
-            "the bias's gradient",
-            self.bias_gradient.span(),
-            DType::F32,
-            layer,
-        )
+        let on = LayerCall::new("backward to the weights", device, self.layer, self.batch)?;
+        let (weights, bias) = (self.weight_gradient.span(), self.bias_gradient.span());
+        on.like_input("the input", self.input)?;
+        on.like_output("the output's gradient", self.output_gradient)?;
+        on.like_weights("the weights' gradient", weights, DType::F32)?;
+        on.like_bias("the bias's gradient", bias, DType::F32)
     }
 }
 

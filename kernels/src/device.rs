@@ -12,6 +12,7 @@ pub type Choices = BTreeMap<String, String>;
 
 /// How each key of [`Choices`] begins. It goes on with the GPU and the library,
 /// so a choice is never applied to others.
+#[doc(hidden)]
 pub const CHOICE_PREFIX: &str = "tuned on ";
 
 /// A run of kernels, given to [`Device::aside`] or [`Device::replay`].
@@ -23,6 +24,9 @@ pub type Body<'a> = &'a mut dyn FnMut(&mut dyn Device) -> Result<()>;
 /// [`synchronize`](Self::synchronize) or a [`Mark`] before anything but this
 /// device touches the memory. Given the same [`Choices`], every kernel gives
 /// the same bits on each run. A batch of no samples is allowed everywhere.
+///
+/// Devices come from [`open`](crate::open). Only this crate implements the trait,
+/// so it may gain methods.
 pub trait Device {
     /// What this device is.
     fn info(&self) -> &DeviceInfo;

@@ -27,11 +27,13 @@ mod layer;
 mod memory;
 mod ops;
 mod options;
+#[doc(hidden)]
 pub mod probe;
 mod sync;
 mod transfer;
 
 #[cfg(feature = "cuda")]
+#[doc(hidden)]
 pub use cuda::ForeignStream;
 pub use device::{Body, CHOICE_PREFIX, Choices, Device};
 pub use error::{Error, Result};

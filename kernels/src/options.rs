@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{DType, Device, Place, Result};
+use crate::{DType, Device, Error, Place, Result};
 
 /// A family of devices.
 #[derive(
@@ -22,6 +22,7 @@ use crate::{DType, Device, Place, Result};
 )]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+#[non_exhaustive]
 pub enum DeviceKind {
     /// The host's cores.
     #[default]
@@ -31,8 +32,20 @@ pub enum DeviceKind {
 }
 
 impl DeviceKind {
+    /// Fails where no device of this kind computes in `precision`.
+    #[doc(hidden)]
+    pub fn check_precision(self, precision: Precision) -> Result<()> {
+        if self == Self::Cpu && precision != Precision::Fp32 {
+            return Err(Error::Unsupported(format!(
+                "the CPU computes in fp32 only: {precision} needs `--device cuda`"
+            )));
+        }
+        Ok(())
+    }
+
     /// Fails as [`open`] would where this machine lacks the driver, a GPU or a
     /// library that every model needs. It takes none of a GPU's memory.
+    #[doc(hidden)]
     pub fn check_present(self) -> Result<()> {
         match self {
             Self::Cpu => Ok(()),
@@ -59,6 +72,7 @@ impl DeviceKind {
 )]
 #[serde(rename_all = "lowercase")]
 #[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+#[non_exhaustive]
 pub enum Precision {
     /// IEEE single precision throughout.
     #[default]
@@ -124,6 +138,7 @@ pub struct DeviceInfo {
 
 /// Opens a device for one rank. Never falls back to another kind.
 pub fn open(options: &DeviceOptions) -> Result<Box<dyn Device>> {
+    options.kind.check_precision(options.precision)?;
     match options.kind {
         DeviceKind::Cpu => crate::cpu::open(options),
         DeviceKind::Cuda => crate::cuda::open(options),

@@ -27,8 +27,8 @@ use pulp::Arch;
 use crate::memory::prefer_huge_pages;
 use crate::{
     BackwardInput, BackwardWeights, Body, Buffer, CrossEntropy, DType, Device, DeviceInfo,
-    DeviceOptions, Element, Error, Forward, Gather, Gemm, Layer, Place, Precision, Reduction,
-    Replay, Result, Span, SpanMut, Update, check,
+    DeviceOptions, Element, Error, Forward, Gather, Gemm, Layer, Place, Reduction, Replay, Result,
+    Span, SpanMut, Update, check,
 };
 use activation::Epilogue;
 pub(crate) use convert::copy;
@@ -58,11 +58,6 @@ fn open_with(arch: Arch, options: &DeviceOptions) -> Result<Box<dyn Device>> {
     let DeviceOptions {
         precision, threads, ..
     } = *options;
-    if precision != Precision::Fp32 {
-        return Err(Error::Unsupported(format!(
-            "the CPU computes in fp32 only: {precision} needs `--device cuda`"
-        )));
-    }
     if !(1..=MAX_THREADS).contains(&threads) {
         return Err(Error::Unsupported(format!(
             "a rank has 1 to {MAX_THREADS} threads, not {threads}"

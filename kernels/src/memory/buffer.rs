@@ -42,6 +42,7 @@ impl Buffer {
 
     /// Allocates `len` zeros on the host, page-locked so that copies to and
     /// from the GPU with this ordinal run at the bus's full speed.
+    #[doc(hidden)]
     pub fn pinned(ordinal: usize, dtype: DType, len: usize) -> Result<Self> {
         let (address, owner) =
             crate::cuda::allocate_pinned(ordinal, len.saturating_mul(dtype.size()))?;
@@ -62,6 +63,7 @@ impl Buffer {
     /// `address` must be valid, initialised and aligned for `len` elements at
     /// `place` until `owner` is dropped. Nothing else may write the elements
     /// while a span of them is live, nor read them while a `SpanMut` is.
+    #[doc(hidden)]
     pub unsafe fn from_raw_parts(
         address: *mut u8,
         len: usize,

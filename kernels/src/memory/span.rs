@@ -167,6 +167,7 @@ impl<'a> Span<'a> {
     /// # Safety
     /// `address` must be valid, initialised and aligned for `len` elements at
     /// `place`, and nothing may write them during `'a`.
+    #[doc(hidden)]
     pub unsafe fn from_raw_parts(
         address: *const u8,
         len: usize,
@@ -245,6 +246,7 @@ impl<'a> SpanMut<'a> {
     /// # Safety
     /// `address` must be valid, initialised and aligned for `len` elements at
     /// `place`, and nothing else may read or write them during `'a`.
+    #[doc(hidden)]
     pub unsafe fn from_raw_parts(address: *mut u8, len: usize, dtype: DType, place: Place) -> Self {
         Self::new(Region {
             address,

@@ -92,11 +92,7 @@ impl Workload for Kernel {
 
     fn check(&self, case: &Case) -> Result<()> {
         let (options, device) = (options::<Options>(case)?, World::of(case)?.device);
-        let precision = options.precision;
-        ensure!(
-            device != DeviceKind::Cpu || precision == Precision::Fp32,
-            "the CPU computes in fp32 only: {precision} needs `--device cuda`"
-        );
+        device.check_precision(options.precision)?;
         options.problem(device)?;
         options.peer(device).map(drop)
     }
