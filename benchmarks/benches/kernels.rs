@@ -5,8 +5,8 @@ use std::time::Duration;
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
 use dmlbench_kernels::probe::{Pass, Probe, Problem};
 use dmlbench_kernels::{
-    Activation, Conv, DType, Device, DeviceKind, DeviceOptions, Image, Layer, Mark, Pool, ReduceOp,
-    Reduction, Sgd, open,
+    Activation, Conv, DType, Device, DeviceKind, DeviceOptions, Gemm, Image, Layer, Mark, Pool,
+    ReduceOp, Reduction, Sgd, open,
 };
 
 /// The kernels of a training step at batch 256.
@@ -62,6 +62,22 @@ fn problems() -> Vec<(String, Problem)> {
     }
     let reduction = Reduction::overwrite(ReduceOp::Sum);
     let others = [
+        (
+            "gemm",
+            Problem::Gemm {
+                gemm: Gemm::new(512, 512, 512),
+                input: DType::F32,
+                output: DType::F32,
+            },
+        ),
+        (
+            "convert",
+            Problem::Copy {
+                len,
+                from: DType::F32,
+                to: DType::Bf16,
+            },
+        ),
         (
             "cross-entropy",
             Problem::CrossEntropy {

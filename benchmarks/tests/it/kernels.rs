@@ -5,6 +5,43 @@ use crate::sandbox::Sandbox;
 const QUICK: &str = "--transport threads --launches 1 -n 1 --quiet";
 
 #[test]
+fn each_kind_of_kernel_exports_its_rate_and_its_share_of_the_ceiling() {
+    for (kernels, shape, rate) in [
+        (
+            "conv-forward,conv-backward-input,conv-backward-weights",
+            "2x5x3x4",
+            "flops",
+        ),
+        ("pool-forward,pool-backward", "2x6x9", "bandwidth"),
+        ("cross-entropy,gather,reduce", "3x70", "bandwidth"),
+        ("sgd,convert", "1000", "bandwidth"),
+    ] {
+        let sandbox = Sandbox::new();
+        let line =
+            format!("dmlbench kernels --kernel {kernels} --shape {shape} {QUICK} --out r.h5");
+        let table = sandbox.run(&line).ok();
+        let json = sandbox.run("dmlbench export r.h5 --format json").ok();
+        let rows: Vec<serde_json::Value> = serde_json::from_str(&json).unwrap();
+        for kernel in kernels.split(',') {
+            assert!(table.contains(kernel), "{table}");
+            let figure = |metric: &str| {
+                let is_wanted = |row: &&serde_json::Value| {
+                    row["case"]["kernel"] == kernel && row["metric"] == metric
+                };
+                let row = rows.iter().find(is_wanted);
+                row.and_then(|row| row["estimate"].as_f64())
+                    .unwrap_or_else(|| panic!("{kernel} has no {metric}"))
+            };
+            let share = figure(rate) / figure("ceiling");
+            assert!(
+                (figure("share_of_ceiling") / share - 1.0).abs() < 1e-6,
+                "{kernel}"
+            );
+        }
+    }
+}
+
+#[test]
 fn products_are_set_against_openblas_where_it_is_installed() {
     let sandbox = Sandbox::new();
     let kernels = "dense-forward,dense-backward-input,dense-backward-weights";
