@@ -3,7 +3,7 @@
 # It goes on after a failed stage, and exits with 1 if there was one.
 #
 # Usage: gpu-check.sh [STAGE...]
-#   tests sanitizer accuracy kernels collectives small large vgg     all, unless some are named
+#   doctor tests sanitizer accuracy kernels collectives small large vgg     all, unless some are named
 # RESULTS names the folder for logs and results (gpu-results), LAUNCHES the launches of each
 # benchmark (3), and PYTHON an interpreter that has PyTorch (python3).
 set -uo pipefail
@@ -34,12 +34,23 @@ measure() {
     bundled dmlbench "${@:2}" --device cuda --quiet --force --out "$results/$1.h5"
 }
 
+stage_doctor() { bundled dmlbench doctor --device cuda; }
+
+# run_tests CRATE FILTER...
+# Each test gets a process and a time limit: a fault on the GPU fails every later call of its process.
+run_tests() {
+    bundled "$bundle/tests/$1" --list "${@:2}" | sed -n 's/: test$//p' | grep . |
+        bundled xargs --max-procs 4 -I '{}' \
+            timeout --foreground --verbose 300 "$bundle/tests/$1" --include-ignored --exact '{}' |
+        sed --unbuffered -E '/^(running 1 test|test result: .*|)$/d'
+}
+
 # Without a filter, the kernels' tests also cover the instruction sets of this host's CPU.
 stage_tests() {
     local status=0
-    bundled "$bundle/tests/kernels" --include-ignored || status=1
-    bundled "$bundle/tests/collectives" --ignored cuda:: || status=1
-    bundled "$bundle/tests/strategies" --ignored cuda:: || status=1
+    run_tests kernels || status=1
+    run_tests collectives --ignored cuda:: || status=1
+    run_tests strategies --ignored cuda:: || status=1
     return "$status"
 }
 
@@ -82,7 +93,7 @@ stage_small() { against_pytorch small mlp:784-1024-1024-10 256 1000; }
 stage_large() { against_pytorch large mlp:4096-4096-4096-4096-1000 1024 100; }
 stage_vgg() { against_pytorch vgg vgg19 32 10; }
 
-[ "$#" -gt 0 ] || set -- tests sanitizer accuracy kernels collectives small large vgg
+[ "$#" -gt 0 ] || set -- doctor tests sanitizer accuracy kernels collectives small large vgg
 for stage in "$@"; do
     if [ "$(type -t "stage_$stage")" != function ]; then
         echo "There is no stage '$stage'. The head of $0 lists them." >&2
@@ -105,4 +116,4 @@ if [ "${#failed[@]}" -gt 0 ]; then
     echo "Failed: ${failed[*]}" >&2
     exit 1
 fi
-echo "Every stage passed."
+echo "Every stage passed. Speeds are measured, not judged: read them in $results/."
