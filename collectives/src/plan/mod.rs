@@ -3,7 +3,7 @@
 //! A [`Plan`] cuts a buffer into equal chunks and says what each rank sends and receives in each
 //! round. It knows no lengths: a [`Schedule`] cuts a real buffer into lanes, each of which runs
 //! the whole plan without waiting for the others. The executor, the byte count, the simulator
-//! and [`check`] all read the same plan.
+//! and `check` all read the same plan.
 
 mod check;
 mod layout;
