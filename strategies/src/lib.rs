@@ -33,6 +33,7 @@ mod options;
 mod outcome;
 #[doc(hidden)]
 pub mod plan;
+#[doc(hidden)]
 pub mod simulation;
 pub mod studies;
 mod sync;

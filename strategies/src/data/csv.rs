@@ -147,13 +147,15 @@ impl<'a> Rows<'a> {
         let value = |cell: &[u8]| number::<f64>(&with_point(cell));
         let count = self.filled();
         let features = || self.cells().take(count - 1);
-        let has_a_number = features().any(|cell| value(cell).is_some());
-        value(self.cell(0)).is_some()
-            || 2 * self.cells().filter_map(value).count() > count
-            || (self.cells().filter_map(value)).any(|x| x.is_finite() && x.fract() != 0.0)
-            || (has_a_number && header.is_some_and(|header| header.count == count))
-            || (features().any(|cell| !cell.is_empty())
-                && features().all(|cell| is_missing(cell) || value(cell).is_some()))
+        let numbers = || self.cells().filter_map(value);
+        let is_numeric = value(self.cell(0)).is_some()
+            || 2 * numbers().count() > count
+            || numbers().any(|x| x.is_finite() && x.fract() != 0.0);
+        let fits_the_header = header.is_some_and(|header| header.count == count)
+            && features().any(|cell| value(cell).is_some());
+        let has_only_gaps = features().any(|cell| !cell.is_empty())
+            && features().all(|cell| is_missing(cell) || value(cell).is_some());
+        is_numeric || fits_the_header || has_only_gaps
     }
 }
 
