@@ -1,5 +1,7 @@
 //! What can go wrong in training.
 
+pub(crate) use dmlbench_collectives::require;
+
 use crate::data::DataError;
 use crate::weights::WeightsError;
 
@@ -29,14 +31,3 @@ pub enum Error {
     #[error(transparent)]
     Communication(#[from] dmlbench_collectives::Error),
 }
-
-/// Returns [`Error::Invalid`] with a formatted message unless the condition holds.
-macro_rules! require {
-    ($condition:expr, $($message:tt)+) => {
-        let holds: bool = $condition;
-        if !holds {
-            return Err($crate::Error::Invalid(format!($($message)+)));
-        }
-    };
-}
-pub(crate) use require;
