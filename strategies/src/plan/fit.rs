@@ -1,6 +1,7 @@
 //! Refuses a layout that is past the memory, and looks for the nearest that is not.
 
 use bytesize::ByteSize;
+use itertools::Itertools;
 
 use super::grid::divisors;
 use super::{Costs, Footprint, Grid, Method, Plan};
@@ -59,8 +60,9 @@ impl Plan {
 
     /// What the fullest rank allocates. The first replica of a stage has the most rows.
     pub(crate) fn most_memory(&self, options: &Options) -> f64 {
-        let stages = self.layout.groups.iter().flat_map(|group| &group.stages);
-        stages
+        let distinct = self.layout.groups.iter().dedup_by(|a, b| a.is_like(b));
+        distinct
+            .flat_map(|group| &group.stages)
             .map(|stage| self.memory(options, stage.ranks.start))
             .fold(0.0, f64::max)
     }

@@ -151,6 +151,13 @@ impl Layout {
 }
 
 impl Group {
+    /// Whether `other` has the same cuts and replicas, and as many rows.
+    pub(super) fn is_like(&self, other: &Self) -> bool {
+        let shape = |stage: &Stage| (stage.layers.end, stage.ranks.len());
+        let (own, theirs) = (self.stages.iter(), other.stages.iter());
+        self.rows.len() == other.rows.len() && own.map(shape).eq(theirs.map(shape))
+    }
+
     /// The ranks of this group that hold `layer`.
     pub(crate) fn holders(&self, layer: usize) -> Range<usize> {
         self.stages

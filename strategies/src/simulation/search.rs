@@ -159,7 +159,8 @@ fn grids(base: &Options, ranks: usize) -> Vec<Options> {
     let widths =
         (1..=ranks.min(layers.max(WIDEST_REPLICATED))).filter(|&width| ranks.is_multiple_of(width));
     let shapes = widths.flat_map(|width| {
-        let replicated = width == ranks && width <= WIDEST_REPLICATED;
+        // Many layers can be cut evenly enough without replicas.
+        let replicated = width == ranks && width <= WIDEST_REPLICATED && layers < MOST_STAGES;
         let fewest = if replicated { width.min(2) } else { width };
         (fewest..=width.min(layers)).map(move |stages| (ranks / width, stages))
     });
