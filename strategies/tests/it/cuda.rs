@@ -67,10 +67,14 @@ fn relaxed_protocols_match_the_cpu() {
         "--protocol gossip",
         "--protocol asap",
         "--protocol server --servers 2",
-        "--protocol gradient-coding",
     ] {
         assert_same_on_both(4, &options(&format!("{STEPS} {flags}")));
     }
+    // An overtaken worker skips steps, so the logged losses depend on timing. The weights do not.
+    let coded = options(&format!("{STEPS} --protocol gradient-coding"));
+    let [on_cpu, on_gpu] = [Cpu, Cuda].map(|kind| run_on(kind, 4, coded.clone()).weights);
+    let apart = distance(&on_gpu, &on_cpu);
+    assert!(apart < 1e-5, "gradient coding: {apart} apart");
 }
 
 #[test]
