@@ -8,14 +8,18 @@ use crate::{DType, Element, Error, Gather, Result};
 impl Cpu {
     pub(super) fn pick_rows(&self, args: Gather) -> Result<()> {
         let scale = args.scale;
-        let narrow = |value: f32| bf16::from_f32(scale * value);
+        // By value: a scale behind a reference might alias the output, which stops vectorisation.
+        let scaled = move |value: f32| scale * value;
+        let narrow = move |value: f32| bf16::from_f32(scaled(value));
         match (args.table.dtype(), args.output.dtype()) {
-            (DType::U8, DType::F32) => self.pick(args, f32::NAN, |x: u8| scale * f32::from(x)),
-            (DType::F32, DType::F32) => self.pick(args, f32::NAN, |x: f32| scale * x),
-            (DType::Bf16, DType::F32) => self.pick(args, f32::NAN, |x: bf16| scale * x.to_f32()),
-            (DType::U8, DType::Bf16) => self.pick(args, bf16::NAN, |x: u8| narrow(x.into())),
+            (DType::U8, DType::F32) => self.pick(args, f32::NAN, move |x: u8| scaled(x.into())),
+            (DType::F32, DType::F32) => self.pick(args, f32::NAN, scaled),
+            (DType::Bf16, DType::F32) => self.pick(args, f32::NAN, move |x: bf16| scaled(x.into())),
+            (DType::U8, DType::Bf16) => self.pick(args, bf16::NAN, move |x: u8| narrow(x.into())),
             (DType::F32, DType::Bf16) => self.pick(args, bf16::NAN, narrow),
-            (DType::Bf16, DType::Bf16) => self.pick(args, bf16::NAN, |x: bf16| narrow(x.into())),
+            (DType::Bf16, DType::Bf16) => {
+                self.pick(args, bf16::NAN, move |x: bf16| narrow(x.into()))
+            }
             _ => self.pick(args, -1, |x: i32| x),
         }
     }
@@ -37,7 +41,7 @@ impl Cpu {
         let picks = order[first..].iter().chain(order.iter().cycle());
         self.multiplier.arch.dispatch(
             #[inline(always)]
-            || {
+            move || {
                 for (target, &row) in output.chunks_exact_mut(args.row_len).zip(picks) {
                     let row = usize::try_from(row).unwrap_or(usize::MAX);
                     let Some(source) = table.chunks_exact(args.row_len).nth(row) else {
