@@ -63,15 +63,13 @@ fn pair(name: &str, pair: &Communicator, device: &mut dyn Device) -> Result<Vec<
     let bursts = repeat(pair, device, &arena(BURST)?, &stream.segment(Some(4)), 20)?;
     let streams = repeat(pair, device, &long, &stream, 3)?;
 
+    // An allgather receives in place. A sendrecv would add a local copy to the time.
+    let (exchange, halves) = (direct(Operation::Allgather), arena(2 * LONG)?);
     let (mut handling, before) = (Vec::new(), pair.traffic());
     for _ in 0..3 {
-        device.clear(long.lease(..)?.span_mut())?;
+        device.clear(halves.lease(..)?.span_mut())?;
         device.synchronize()?;
-        handling.push(processor_seconds(
-            pair,
-            &direct(Operation::Sendrecv),
-            &long,
-        )?);
+        handling.push(processor_seconds(pair, &exchange, &halves)?);
     }
     let messages = (pair.traffic().messages - before.messages) as f64 / handling.len() as f64;
     let series = [
