@@ -22,8 +22,11 @@ const GPU_SEGMENT: usize = 16 << 20;
 const GPU_NETWORK_SEGMENT: usize = 2 << 20;
 /// Up to here a network's latency outweighs its bandwidth, so the fewest rounds win.
 const LATENCY_BOUND: usize = 8 << 10;
-/// Up to this many ranks, the root of a tree adds about as many buffers as if it added them all.
-const FEW_RANKS: usize = 4;
+/// Beyond this, the second copy that shared memory makes of a piece costs more than a message's
+/// handshake: far more, between cores that share no cache.
+const STAGED_PIECE: usize = 16 << 10;
+/// From this many ranks, a staged piece has enough readers to pay for that copy.
+const MANY_READERS: usize = 5;
 
 /// How the ranks of a communicator are spread.
 #[derive(Clone, Copy, Debug)]
@@ -203,19 +206,9 @@ fn default_algorithm(
     let Fabric { ranks, nodes } = fabric;
     let fills_a_ring = fills_a_ring(ranks, bytes);
     let shares_memory = place == Place::Host && nodes == 1;
-    // Through shared memory, the root of a reduce adds up every buffer by itself.
-    let burdens_root = ranks > FEW_RANKS && bytes > LATENCY_BOUND;
     match operation {
         Operation::Allreduce if shares_memory => Algorithm::SHM,
-        Operation::Reduce if shares_memory && ranks > 1 && !burdens_root => Algorithm::SHM,
-        Operation::Broadcast
-        | Operation::Allgather
-        | Operation::ReduceScatter
-        | Operation::Alltoall
-            if shares_memory && ranks > 1 =>
-        {
-            Algorithm::SHM
-        }
+        _ if shares_memory && ranks > 1 && staging_pays(operation, ranks, bytes) => Algorithm::SHM,
         Operation::Allreduce if place == Place::Host && nodes < ranks => Algorithm::HIERARCHICAL,
         Operation::Allreduce => network_allreduce(ranks, bytes),
         Operation::Broadcast | Operation::Reduce if bytes < ranks * FILLS_A_CHAIN => {
@@ -226,6 +219,19 @@ fn default_algorithm(
         Operation::Alltoall if fills_a_ring => Algorithm::PAIRWISE,
         Operation::Mix => Algorithm::GOSSIP,
         _ => Algorithm::DIRECT,
+    }
+}
+
+fn staging_pays(operation: Operation, ranks: usize, bytes: usize) -> bool {
+    let (whole, block) = (bytes <= STAGED_PIECE, bytes <= ranks * STAGED_PIECE);
+    match operation {
+        Operation::Broadcast => whole || ranks >= MANY_READERS,
+        Operation::Reduce => whole,
+        Operation::Allgather => block || ranks >= MANY_READERS,
+        Operation::ReduceScatter => block,
+        // In place, messages need a second copy too.
+        Operation::Alltoall => true,
+        _ => false,
     }
 }
 

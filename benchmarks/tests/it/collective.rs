@@ -153,6 +153,28 @@ fn impossible_cases_are_refused_before_any_launch() {
 }
 
 #[test]
+fn auto_stages_only_small_pieces_through_shared_memory() {
+    let sandbox = Sandbox::new();
+    collective(
+        &sandbox,
+        "broadcast,reduce,allgather,reduce-scatter,alltoall --bytes 16K,64K --out r.h5",
+    );
+    let results = sandbox.results("r.h5");
+    let records = &results.launches[0].records;
+    assert_eq!(records.len(), 10);
+    for record in records {
+        let staged = record.case.number("bytes") == Some(16384.0)
+            || record.case.get("collective") == Some(&"alltoall".into());
+        assert_eq!(
+            record.notes["algorithm"] == "shm",
+            staged,
+            "{:?}",
+            record.case
+        );
+    }
+}
+
+#[test]
 fn auto_follows_a_table_and_tune_writes_one() {
     let sandbox = Sandbox::new();
     let rule = "\u{feff}[[rule]]\r\noperation = 'All_Reduce'\r\nranks = 2\r\nnodes = 1\r\nfrom-bytes = '0.1K'\r\nalgo = 'Tree'\r\n";
