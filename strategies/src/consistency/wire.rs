@@ -29,9 +29,18 @@ impl Writer {
     /// Like [`Self::list`], but leaves zeros out where they are the majority. For fewer, the
     /// bytes saved are not worth the time.
     pub(super) fn compressed(&mut self, values: &[f32]) {
+        self.without_zeros(values, values.len() / 2);
+    }
+
+    /// Like [`Self::compressed`], but whenever the zeros are more bytes than their bitmap.
+    pub(super) fn shortest(&mut self, values: &[f32]) {
+        self.without_zeros(values, values.len().div_ceil(8) / size_of::<f32>());
+    }
+
+    fn without_zeros(&mut self, values: &[f32], tolerated: usize) {
         let zeros = values.iter().filter(|&&value| value == 0.0).count();
         self.number(values.len());
-        if zeros <= values.len() / 2 {
+        if zeros <= tolerated {
             return self.list(values);
         }
         let others: Vec<f32> = values

@@ -83,6 +83,15 @@ impl Keys {
         }
     }
 
+    /// Listed values were gathered one by one, so leaving their zeros out adds little time. The
+    /// filters save bytes only through that.
+    pub(super) fn write_values(&self, values: &[f32], out: &mut Writer) {
+        match self {
+            Self::All => out.compressed(values),
+            Self::List(_) => out.shortest(values),
+        }
+    }
+
     /// Changes the entry of each key by its value.
     pub(super) fn update(&self, shard: &mut [f32], values: &[f32], change: impl Fn(&mut f32, f32)) {
         match self {
@@ -146,7 +155,7 @@ impl Request {
             out.number(number);
         }
         cache.write(&self.push.keys, out);
-        out.compressed(&self.push.values);
+        self.push.keys.write_values(&self.push.values, out);
         Factors::write_all(&self.push.factors, out);
         let same_keys = self.pull.keys == self.push.keys;
         out.number(same_keys.into());

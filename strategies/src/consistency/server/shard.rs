@@ -200,7 +200,7 @@ impl Shard {
                 (Some(optimizer), true, _) => out.compressed(&optimizer.velocity),
                 (None, true, _) => out.compressed(&[]),
                 (_, false, Keys::All) => out.compressed(&self.weights),
-                (_, false, keys) => out.compressed(&keys.gather(&self.weights)),
+                (_, false, keys) => keys.write_values(&keys.gather(&self.weights), &mut out),
             }
             peer.awaits_answer = false;
             answers.push((worker, out.0));

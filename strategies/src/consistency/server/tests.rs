@@ -1,4 +1,4 @@
-//! Coded schemes under every set of stragglers, which threads cannot be made to produce at will.
+//! What whole runs cannot produce at will: every set of stragglers, and every share of zeros.
 
 use clap::Parser;
 use dmlbench_kernels::DeviceOptions;
@@ -9,6 +9,7 @@ use super::message::{Header, KeyCache, Keys, Pull, Push, Request};
 use super::shard::Shard;
 use crate::Options;
 use crate::consistency::assign_rows;
+use crate::consistency::wire::{Reader, Writer};
 use crate::engine::Snapshot;
 use crate::plan::Plan;
 
@@ -113,5 +114,19 @@ fn coupons_end_a_step_exactly_when_the_batch_is_covered() {
     for (workers, coupons, seed) in itertools::iproduct!(3..=7, 1..=3, 0..3) {
         let scheme = format!("coupons --coupons {coupons} --seed {seed}");
         assert!((1..=workers / coupons).contains(&fewest_to_stall(workers, &scheme)));
+    }
+}
+
+#[test]
+fn each_zero_among_listed_values_saves_its_bytes() {
+    let keys = Keys::List((0..96).collect());
+    for zeros in 0..=96 {
+        let values: Vec<_> = (0..96).map(|key| f32::from(key >= zeros)).collect();
+        let mut out = Writer::default();
+        keys.write_values(&values, &mut out);
+        assert_eq!(Reader(&out.0).compressed(), values);
+        let (lengths, bitmap) = (2, 12);
+        let shortest = (4 * 96).min(4 * (96 - zeros) + bitmap);
+        assert!(out.0.len() <= lengths + shortest, "{zeros} zeros");
     }
 }
