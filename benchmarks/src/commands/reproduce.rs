@@ -15,8 +15,8 @@ use crate::exit::Exit;
 use crate::suite::{NamedFile, Settings};
 use crate::{Harness, output, quantity, results};
 
-const BUDGET: Duration = Duration::from_mins(10);
-const MOST_LAUNCHES: u32 = 200;
+const BUDGET: Duration = Duration::from_mins(14);
+const MOST_LAUNCHES: u32 = 500;
 /// The flags that leave no room for a sequential rule.
 const FIXING: [&str; 5] = [
     "launches",
@@ -44,7 +44,7 @@ pub(super) struct Reproduce {
     /// Print the findings as Markdown
     #[arg(long)]
     markdown: bool,
-    /// Start no block of launches that would end after this [default: 10min]
+    /// Start no block of launches that would end after this [default: 14min]
     #[arg(long, value_name = "TIME", value_parser = quantity::timeout)]
     #[arg(conflicts_with_all = FIXING, help_heading = "Launches")]
     budget: Option<Duration>,

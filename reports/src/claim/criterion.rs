@@ -4,8 +4,6 @@ use std::cmp::Ordering;
 
 use serde::{Deserialize, Serialize};
 
-use crate::units;
-
 /// Bounds on a figure, in its metric's unit.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -93,5 +91,5 @@ impl Criterion {
 
 /// A share as it was typed, such as `5%`.
 pub(super) fn percentage(share: f64) -> String {
-    units::quantity((share * 1e6).round() / 1e4, "1") + "%"
+    format!("{}%", (share * 1e6).round() / 1e4)
 }

@@ -114,7 +114,14 @@ impl Finding {
         let is_new = |launches: usize| launches < SEEDS_OF_EXACT;
         let sound = summary.outcomes().filter(|one| !one.status.is_failure());
         let new = sound.filter(|outcome| is_new(outcome.launches()));
-        let open = findings.iter().flat_map(Self::unfinished);
+        let open = findings.iter().flat_map(|finding| {
+            let is_refuted = finding
+                .judged()
+                .any(|(_, tested)| tested.refutes_for_good());
+            let turning = finding.trials.iter().flatten();
+            let turning = turning.filter(move |tested| tested.may_turn && !is_refuted);
+            finding.unfinished(is_refuted).chain(turning)
+        });
         open.flat_map(|tested| &tested.reading.cases)
             .chain(new.map(|outcome| &outcome.case))
             .collect()
@@ -122,11 +129,11 @@ impl Finding {
 
     /// Whether more launches could tell more.
     pub fn is_unfinished(&self) -> bool {
-        self.unfinished().next().is_some()
+        let is_refuted = self.verdict == ClaimVerdict::NotReproduced;
+        self.unfinished(is_refuted).next().is_some()
     }
 
-    fn unfinished(&self) -> impl Iterator<Item = &Tested> {
-        let is_refuted = self.verdict == ClaimVerdict::NotReproduced;
+    fn unfinished(&self, is_refuted: bool) -> impl Iterator<Item = &Tested> {
         let own = self.trials.iter().flatten().filter(move |tested| {
             let is_open = [tested.ruling, tested.size].contains(&Some(Ruling::Open));
             tested.is_short || (is_open && !is_refuted)

@@ -9,8 +9,12 @@ use crate::stats::sequential::{self, FEWEST_TO_PASS, LEVEL};
 use crate::{Estimate, Results};
 
 const DOCUMENTS: &str = "stopping/";
-/// A swept condition decides no verdict, so it gets a fixed number of launches.
-const LAUNCHES_OF_CONDITION: usize = 5;
+/// A swept condition decides no verdict, so it is looked at only after so many launches. Each look
+/// errs to one side with a chance of 2.5%.
+const LOOKS_AT_CONDITION: [usize; 2] = [5, 15];
+/// A slight gain is both a gain and within the threshold. So that chance does not pick between
+/// the two, launches go on until the gain is shown to be under this share of the threshold.
+const SETTLED_NO_GAIN: f64 = 0.5;
 
 /// Marks a run that went on until its claims were decided. Only the sequential rule is valid for
 /// it: a test for a fixed number of launches is not.
@@ -62,6 +66,22 @@ pub(crate) struct Tested {
     pub(super) tally: Option<(usize, usize)>,
     /// Whether it lacks launches that any figure gets, whatever they show.
     pub(super) is_short: bool,
+    /// Whether the gain is within the threshold, while more launches could yet show that it exists.
+    pub(super) may_turn: bool,
+}
+
+impl Tested {
+    pub(super) fn refutes_for_good(&self) -> bool {
+        self.ruling > Some(Ruling::Open) && !self.may_turn
+    }
+}
+
+/// What a series of launches shows of one criterion.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Course {
+    pub(super) ruling: Ruling,
+    /// The launches after which the ruling was final, if it is.
+    pub(super) settled_after: Option<usize>,
 }
 
 /// How the checks of one claim are tested.
@@ -98,14 +118,15 @@ impl<'a> Rule<'a> {
         }
         let [criteria, sizes] = self.families;
         let main = check.criterion.map(|criterion| {
-            let gain = reading.gain(criterion, stopping.threshold);
+            let gain = |share| reading.gain(criterion, share * stopping.threshold);
             follow(&values, criterion, gain, criteria)
         });
         let size = match check.further_size() {
-            Some(size) => Some(follow(&values, size, None, sizes)),
+            Some(size) => Some(follow(&values, size, |_| None, sizes)),
             None => check.size().and(main),
         };
-        let count = main.into_iter().chain(size).map(|(_, count)| count).max();
+        let launches = |course: Course| course.settled_after.unwrap_or(values.len());
+        let count = main.into_iter().chain(size).map(launches).max();
         let values = &values[..count.unwrap_or(values.len())];
         let estimate = sequential::median(values, LEVEL).ok_or("no launch has both sides")?;
         let tally = |criterion: Criterion| {
@@ -115,10 +136,12 @@ impl<'a> Rule<'a> {
         Ok(Tested {
             reading,
             estimate,
-            ruling: main.map(|(ruling, _)| ruling),
-            size: size.map(|(ruling, _)| ruling),
+            ruling: main.map(|course| course.ruling),
+            size: size.map(|course| course.ruling),
             tally: check.criterion.map(tally),
             is_short: estimate.interval.is_none(),
+            may_turn: main
+                .is_some_and(|main| main.ruling == Ruling::NoGain && main.settled_after.is_none()),
         })
     }
 
@@ -128,21 +151,35 @@ impl<'a> Rule<'a> {
         if self.stopping.is_none() || reading.is_exact() {
             return self.test(check);
         }
-        let mut values = reading.values();
-        values.truncate(LAUNCHES_OF_CONDITION);
-        let estimate = match values[..] {
-            [] => return Err("no launch has both sides".to_owned()),
-            [first, _, ..] if values.iter().all(|value| *value == first) => certain(first),
-            // Some launches missed their target.
-            _ => Estimate::of(&values)
-                .or_else(|| sequential::median(&values, LEVEL))
-                .expect("there is a value"),
-        };
-        Ok(Tested {
-            is_short: values.len() < LAUNCHES_OF_CONDITION,
-            ..by_interval(check, reading, estimate)
-        })
+        let [first, last] = LOOKS_AT_CONDITION;
+        let early = look(check, reading.clone(), first)?;
+        match early.ruling {
+            Some(Ruling::Open) if reading.values().len() >= last => look(check, reading, last),
+            Some(Ruling::Open) => Ok(Tested {
+                is_short: true,
+                ..early
+            }),
+            _ => Ok(early),
+        }
     }
+}
+
+/// Tests a check on its first launches.
+fn look(check: &Check, reading: Reading, launches: usize) -> Result<Tested, String> {
+    let mut values = reading.values();
+    values.truncate(launches);
+    let estimate = match values[..] {
+        [] => return Err("no launch has both sides".to_owned()),
+        [first, _, ..] if values.iter().all(|value| *value == first) => certain(first),
+        // Some launches missed their target.
+        _ => Estimate::of(&values)
+            .or_else(|| sequential::median(&values, LEVEL))
+            .expect("there is a value"),
+    };
+    Ok(Tested {
+        is_short: values.len() < launches,
+        ..by_interval(check, reading, estimate)
+    })
 }
 
 fn certain(value: f64) -> Estimate {
@@ -174,17 +211,18 @@ fn by_interval(check: &Check, reading: Reading, estimate: Estimate) -> Tested {
         size: check.size().map(rule),
         tally: None,
         is_short: false,
+        may_turn: false,
     }
 }
 
-/// The first final ruling on the median launch, and the launches that it took. Later ones never
-/// undo it, so stored launches give the same.
+/// The ruling on the median launch. Later launches never undo a final one, so stored launches give
+/// the same. `gain` is what a gain past that share of the threshold meets, if one is claimed.
 pub(super) fn follow(
     values: &[f64],
     criterion: Criterion,
-    gain: Option<Criterion>,
+    gain: impl Fn(f64) -> Option<Criterion>,
     family: usize,
-) -> (Ruling, usize) {
+) -> Course {
     let most_meet = |bound: Bound| {
         sequential::majorities(values.iter().map(|value| bound.admits(*value)), LEVEL).next()
     };
@@ -195,19 +233,19 @@ pub(super) fn follow(
         });
         counts.min()
     };
+    let no_gain = |share| most_miss(gain(share)?, FEWEST_TO_PASS);
     let met: Option<Vec<usize>> = criterion.bounds().into_iter().map(most_meet).collect();
     let rulings = [
         (Ruling::Holds, met.and_then(|met| met.into_iter().max())),
         (Ruling::Fails, most_miss(criterion, 0)),
-        // A slight gain is both a gain and within the threshold, and gets its chance first.
-        (
-            Ruling::NoGain,
-            gain.and_then(|gain| most_miss(gain, FEWEST_TO_PASS)),
-        ),
+        (Ruling::NoGain, no_gain(SETTLED_NO_GAIN)),
     ];
-    let reached = rulings
-        .into_iter()
-        .filter_map(|(ruling, at)| Some((ruling, at?)));
-    let first = reached.min_by_key(|(_, count)| *count);
-    first.unwrap_or((Ruling::Open, values.len()))
+    let reached = rulings.into_iter().filter(|(_, after)| after.is_some());
+    let so_far = no_gain(1.0).map_or(Ruling::Open, |_| Ruling::NoGain);
+    let first = reached.min_by_key(|(_, after)| *after);
+    let (ruling, settled_after) = first.unwrap_or((so_far, None));
+    Course {
+        ruling,
+        settled_after,
+    }
 }

@@ -7,7 +7,7 @@ use rand_pcg::Pcg64;
 use super::Criterion;
 use super::rule::{Ruling, follow};
 
-const LAUNCHES: usize = 200;
+const LAUNCHES: usize = 500;
 const TRIALS: usize = 500;
 
 /// The percentages of claims that are reproduced and that are not, when each check asks for a
@@ -19,7 +19,8 @@ fn simulate(truths: &[f64]) -> [f64; 2] {
         let check = |truth: &f64| {
             let launch = |_| truth * (0.1 * random.sample::<f64, _>(StandardNormal)).exp();
             let values: Vec<f64> = (0..LAUNCHES).map(launch).collect();
-            follow(&values, criterion, criterion.gain_over(0.05), truths.len()).0
+            let gain = |share| criterion.gain_over(share * 0.05);
+            follow(&values, criterion, gain, truths.len()).ruling
         };
         truths.iter().map(check).max().unwrap()
     };
@@ -52,4 +53,13 @@ fn gains_just_past_the_threshold_are_rarely_refuted_however_many_the_checks() {
             "{reproduced} {refuted}"
         );
     }
+}
+
+#[test]
+fn a_slight_gain_ends_the_same_way_in_nearly_every_run() {
+    let [reproduced, refuted] = simulate(&[1.03]);
+    assert!(
+        reproduced >= 95.0 && refuted <= 5.0,
+        "{reproduced} {refuted}"
+    );
 }
