@@ -54,22 +54,22 @@ struct Batch<'a> {
 
 impl Executor {
     /// Allocates the stage, with zero weights. Every rank calls it at the same point.
-    pub(crate) fn new(plan: Plan, this: &mut Rank) -> Result<Self> {
+    pub(crate) fn new(plan: Plan, rank: &mut Rank) -> Result<Self> {
         let network = Network {
-            spans_nodes: this.comm.nodes() > 1,
-            is_in_order: this.uses_nccl,
+            spans_nodes: rank.comm.nodes() > 1,
+            is_in_order: rank.uses_nccl,
         };
         let Lowered {
             program,
             parameters,
             factors,
-        } = plan.lower(this.spec, this.comm.rank(), network);
-        let memory = Memory::new(&program, this)?;
+        } = plan.lower(rank.spec, rank.comm.rank(), network);
+        let memory = Memory::new(&program, rank)?;
         Ok(Self {
             plan,
-            parameters: Parameters::new(this.spec, parameters, &memory),
+            parameters: Parameters::new(rank.spec, parameters, &memory),
             factors,
-            requests: Requests::new(&program, this)?,
+            requests: Requests::new(&program, rank)?,
             program: Rc::new(program),
             memory,
             graphs: HashMap::new(),
@@ -98,55 +98,55 @@ impl Executor {
     /// Runs `steps`, calling `after` with the number of each, and leaves the pipeline empty.
     pub(crate) fn train(
         &mut self,
-        this: &mut Rank,
+        rank: &mut Rank,
         steps: Range<usize>,
         after: AfterStep,
     ) -> Result<()> {
-        this.feed.iter_mut().for_each(Feed::rewind);
+        rank.feed.iter_mut().for_each(Feed::rewind);
         for step in steps.clone() {
-            this.begin_step(step)?;
+            rank.begin_step(step)?;
             let at = Step {
                 steps: steps.clone(),
                 step,
                 test_rows: None,
             };
-            self.run(this, |program| &program.training, &at)?;
-            after(this, step)?;
+            self.run(rank, |program| &program.training, &at)?;
+            after(rank, step)?;
         }
         Ok(())
     }
 
     /// Runs a list that has no buckets on one batch, which leaves its gradient.
-    pub(crate) fn gradient(&mut self, this: &mut Rank, batch: usize) -> Result<()> {
-        this.feed.iter_mut().for_each(Feed::rewind);
-        self.run(this, |program| &program.training, &Step::alone(batch, None))
+    pub(crate) fn gradient(&mut self, rank: &mut Rank, batch: usize) -> Result<()> {
+        rank.feed.iter_mut().for_each(Feed::rewind);
+        self.run(rank, |program| &program.training, &Step::alone(batch, None))
     }
 
     /// Ends training after `steps` steps, so that all replicas agree.
-    pub(crate) fn finish(&mut self, this: &mut Rank, steps: usize) -> Result<()> {
+    pub(crate) fn finish(&mut self, rank: &mut Rank, steps: usize) -> Result<()> {
         self.forget_graphs();
         self.run(
-            this,
+            rank,
             |program| &program.finish,
             &Step::alone(steps - 1, None),
         )
     }
 
     /// This rank's share of the summed loss and of the correct rows, over `rows` test samples.
-    pub(crate) fn evaluate(&mut self, this: &mut Rank, rows: usize) -> Result<Vec<f64>> {
+    pub(crate) fn evaluate(&mut self, rank: &mut Rank, rows: usize) -> Result<Vec<f64>> {
         let training_totals =
-            std::mem::replace(&mut this.totals, this.device.alloc(DType::F64, 2)?);
+            std::mem::replace(&mut rank.totals, rank.device.alloc(DType::F64, 2)?);
         let batch = self.plan.layout.batch();
         for step in 0..rows.div_ceil(batch) {
             let at = Step::alone(step, Some(batch.min(rows - step * batch)));
-            self.run(this, |program| &program.evaluation, &at)?;
+            self.run(rank, |program| &program.evaluation, &at)?;
         }
-        this.device.synchronize()?;
-        let totals = std::mem::replace(&mut this.totals, training_totals);
+        rank.device.synchronize()?;
+        let totals = std::mem::replace(&mut rank.totals, training_totals);
         Ok(totals.span().to_vec()?)
     }
 
-    fn run(&mut self, this: &mut Rank, section: fn(&Program) -> &Section, at: &Step) -> Result<()> {
+    fn run(&mut self, rank: &mut Rank, section: fn(&Program) -> &Section, at: &Step) -> Result<()> {
         let (program, mut batch) = (Rc::clone(&self.program), Batch::default());
         let section = section(&program);
         for (position, run) in section.runs.iter().enumerate() {
@@ -160,47 +160,46 @@ impl Executor {
                         .zip(run.microbatch)
                         .is_some_and(|(a, b)| a != b);
                     // The CPU's kernels are timed one by one.
-                    if is_other || !this.spec.hardware.on_gpu {
-                        self.launch(this, &mut batch, at)?;
+                    if is_other || !rank.spec.hardware.on_gpu {
+                        self.launch(rank, &mut batch, at)?;
                     }
                     if batch.kernels.is_empty() {
-                        self.requests.launch_group(this)?;
+                        self.requests.launch_group(rank)?;
                         batch.place = (position, index);
                     }
                     batch.microbatch = batch.microbatch.or(run.microbatch);
                     batch.kernels.push((launch, moment));
                     continue;
                 }
-                self.launch(this, &mut batch, at)?;
+                self.launch(rank, &mut batch, at)?;
                 if let Some((id, slot, _)) = op.request() {
                     let lease = self.memory.lease(slot, moment)?;
-                    self.requests.post(this, id.at(moment), op, lease)?;
+                    self.requests.post(rank, id.at(moment), op, lease)?;
                 } else if let Op::Wait(id, activity) = *op {
-                    self.requests.wait(this, id.at(moment), activity)?;
+                    self.requests.wait(rank, id.at(moment), activity)?;
                 }
             }
         }
-        self.launch(this, &mut batch, at)?;
-        self.requests.launch_group(this)
+        self.launch(rank, &mut batch, at)?;
+        self.requests.launch_group(rank)
     }
 
     /// Queues the kernels of `batch`, if it has any, and empties it.
-    fn launch(&mut self, this: &mut Rank, batch: &mut Batch, at: &Step) -> Result<()> {
+    fn launch(&mut self, rank: &mut Rank, batch: &mut Batch, at: &Step) -> Result<()> {
         if batch.kernels.is_empty() {
             return Ok(());
         }
-        let (interval, rank, is_training) =
-            (batch.interval(), this.comm.rank(), at.test_rows.is_none());
+        let (interval, is_training) = (batch.interval(), at.test_rows.is_none());
         let microbatch = interval.microbatch.unwrap_or(0);
         let loads = |(launch, _): &(&Launch, _)| matches!(launch.kernel, Kernel::Load { .. });
         if is_training && batch.kernels.iter().any(loads) {
-            self.prepare_load(this, at, microbatch)?;
+            self.prepare_load(rank, at, microbatch)?;
         }
         let mut samples = Samples {
-            feed: this.feed.as_mut(),
-            wanted: at.wanted(&self.plan, rank, microbatch),
-            sequence: this.spec.data.sequence,
-            totals: &mut this.totals,
+            feed: rank.feed.as_mut(),
+            wanted: at.wanted(&self.plan, rank.comm.rank(), microbatch),
+            sequence: rank.spec.data.sequence,
+            totals: &mut rank.totals,
         };
         let mut body = |device: &mut dyn Device| {
             batch.kernels.iter().try_for_each(|&(launch, moment)| {
@@ -222,29 +221,29 @@ impl Executor {
         if is_training && batch.kernels.len() > 1 {
             let phase = (at.step - at.steps.start) % self.memory.map.period;
             let graph = self.graphs.entry((batch.place, batch.kernels.len(), phase));
-            this.device.replay(graph.or_default(), &mut body)?;
+            rank.device.replay(graph.or_default(), &mut body)?;
         } else {
-            body(this.device)?;
-            this.device.join()?;
+            body(rank.device)?;
+            rank.device.join()?;
         }
         batch.kernels.clear();
         batch.microbatch = None;
 
-        this.clock.tick(this.device, interval)?;
+        rank.clock.tick(rank.device, interval)?;
         if is_training && interval.activity != Activity::Input {
-            this.straggle()?;
+            rank.straggle()?;
         }
-        self.requests.start_deferred(this, false)
+        self.requests.start_deferred(rank, false)
     }
 
     /// The host's part of a load, which a graph cannot replay.
-    fn prepare_load(&self, this: &mut Rank, at: &Step, microbatch: usize) -> Result<()> {
-        let (layout, rank) = (&self.plan.layout, this.comm.rank());
-        this.await_input(layout.rows(rank, microbatch).len(), layout.samples(rank))?;
+    fn prepare_load(&self, rank: &mut Rank, at: &Step, microbatch: usize) -> Result<()> {
+        let (layout, own) = (&self.plan.layout, rank.comm.rank());
+        rank.await_input(layout.rows(own, microbatch).len(), layout.samples(own))?;
         let upcoming = microbatch..(at.steps.end - at.step) * layout.microbatches;
-        let upcoming = upcoming.map(|microbatch| at.wanted(&self.plan, rank, microbatch));
-        let feed = this.feed.as_mut();
-        Ok(feed.map_or(Ok(()), |feed| feed.prepare(this.device, upcoming))?)
+        let upcoming = upcoming.map(|microbatch| at.wanted(&self.plan, own, microbatch));
+        let feed = rank.feed.as_mut();
+        Ok(feed.map_or(Ok(()), |feed| feed.prepare(rank.device, upcoming))?)
     }
 }
 

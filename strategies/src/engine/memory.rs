@@ -16,24 +16,24 @@ pub(super) struct Memory {
 
 impl Memory {
     /// Every rank calls it, if its list has a buffer that is reduced.
-    pub(super) fn new(program: &Program, this: &mut Rank) -> crate::Result<Self> {
-        let map = MemoryMap::of(program, this.spec.hardware.on_gpu);
-        let place = this.device.info().place;
+    pub(super) fn new(program: &Program, rank: &mut Rank) -> crate::Result<Self> {
+        let map = MemoryMap::of(program, rank.spec.hardware.on_gpu);
+        let place = rank.device.info().place;
         let allocate = |&Allocation {
                             dtype,
                             len,
                             contents,
                         }: &Allocation| {
             Ok(match contents {
-                Contents::Zeros => Arena::new(this.device.alloc(dtype, len)?),
-                Contents::Reduced(algorithm) => this.comm.arena(algorithm, place, dtype, len)?,
+                Contents::Zeros => Arena::new(rank.device.alloc(dtype, len)?),
+                Contents::Reduced(algorithm) => rank.comm.arena(algorithm, place, dtype, len)?,
                 Contents::Rotations(rope) => Arena::new(
-                    this.device
+                    rank.device
                         .upload(rope.table(len / rope.head_width)[..].into())?,
                 ),
                 Contents::Multiples(step) => {
                     let values = Vec::from_iter((0..len).map(|index| (index * step) as i32));
-                    Arena::new(this.device.upload(values[..].into())?)
+                    Arena::new(rank.device.upload(values[..].into())?)
                 }
             })
         };

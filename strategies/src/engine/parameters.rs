@@ -40,21 +40,21 @@ impl Parameters {
     }
 
     /// All of a model that has no list, laid out as it says.
-    pub(crate) fn whole(this: &mut Rank) -> crate::Result<Self> {
-        let (spec, mut program) = (this.spec, Program::default());
+    pub(crate) fn whole(rank: &mut Rank) -> crate::Result<Self> {
+        let (spec, mut program) = (rank.spec, Program::default());
         let layers = Vec::from_iter(0..spec.model.depth());
         let held = (&layers[..], Default::default());
         let slots = ParameterSlots::declare(spec, held, &[], Contents::Zeros, &mut program);
-        Ok(Self::new(spec, slots, &Memory::new(&program, this)?))
+        Ok(Self::new(spec, slots, &Memory::new(&program, rank)?))
     }
 
     /// Goes back to the state that a group's training starts from.
-    pub(crate) fn initialise(&self, this: &mut Rank, group: usize) -> crate::Result<()> {
-        let mut origin = Origin::open(this.spec, group)?;
+    pub(crate) fn initialise(&self, rank: &mut Rank, group: usize) -> crate::Result<()> {
+        let mut origin = Origin::open(rank.spec, group)?;
         for &layer in self.slots.held.keys() {
-            self.import(this, layer, origin.layer(layer)?)?;
+            self.import(rank, layer, origin.layer(layer)?)?;
         }
-        Ok(self.set_steps_taken(this.device, this.spec.steps.before)?)
+        Ok(self.set_steps_taken(rank.device, rank.spec.steps.before)?)
     }
 
     /// Tells the optimizer how many steps the whole training has taken.
@@ -106,22 +106,22 @@ impl Parameters {
     }
 
     /// Copies all of one layer's state to the host. If ranks divide it, they all call this.
-    pub(crate) fn export(&self, this: &mut Rank, layer: usize) -> crate::Result<Snapshot> {
+    pub(crate) fn export(&self, rank: &mut Rank, layer: usize) -> crate::Result<Snapshot> {
         let held = &self.slots.held[&layer];
-        this.device.synchronize()?;
+        rank.device.synchronize()?;
         // What the layer reads is taken where it is exact, so that replicas can be compared.
         let weights = held.values.filter(|values| values.dtype == DType::F32);
         let state = held.owned.state.iter().flatten();
         Ok(Snapshot {
-            weights: self.collect(this, layer, weights.unwrap_or(held.owned.weights))?,
+            weights: self.collect(rank, layer, weights.unwrap_or(held.owned.weights))?,
             state: state
-                .map(|&slot| self.collect(this, layer, slot))
+                .map(|&slot| self.collect(rank, layer, slot))
                 .collect::<crate::Result<_>>()?,
         })
     }
 
     /// One value for each of a layer's parameters, from what `slot` has of them on each rank.
-    fn collect(&self, this: &Rank, layer: usize, slot: Slot) -> crate::Result<Vec<f32>> {
+    fn collect(&self, rank: &Rank, layer: usize, slot: Slot) -> crate::Result<Vec<f32>> {
         let Held {
             len, shard, owned, ..
         } = &self.slots.held[&layer];
@@ -131,15 +131,15 @@ impl Parameters {
             .span()
             .to_vec()?;
         if let Some(shard) = shard.as_ref().filter(|_| slot.len == owned.weights.len) {
-            values = self.allgather(this, shard.members.to_vec(), &values)?;
+            values = self.allgather(rank, shard.members.to_vec(), &values)?;
         }
         values.truncate(*len);
-        let Some(model) = this.spec.model.transformer() else {
+        let Some(model) = rank.spec.model.transformer() else {
             return Ok(values);
         };
-        let cell = this.spec.parallelism.tensor.cell_of(this.comm.rank());
+        let cell = rank.spec.parallelism.tensor.cell_of(rank.comm.rank());
         if cell.len() > 1 {
-            values = self.allgather(this, cell.clone().collect(), &values)?;
+            values = self.allgather(rank, cell.clone().collect(), &values)?;
         }
         model.join(layer, cell.len(), &values).ok_or_else(|| {
             Error::Wrong(format!(
@@ -148,12 +148,12 @@ impl Parameters {
         })
     }
 
-    fn allgather(&self, this: &Rank, members: Vec<usize>, own: &[f32]) -> crate::Result<Vec<f32>> {
+    fn allgather(&self, rank: &Rank, members: Vec<usize>, own: &[f32]) -> crate::Result<Vec<f32>> {
         let (mut all, mut groups) = (own.repeat(members.len()), self.groups.borrow_mut());
         let group = match groups.entry(members) {
             Entry::Occupied(known) => known.into_mut(),
             Entry::Vacant(new) => {
-                let group = this.comm.subgroup(new.key())?.uncounted();
+                let group = rank.comm.subgroup(new.key())?.uncounted();
                 new.insert(group)
             }
         };
@@ -167,19 +167,19 @@ impl Parameters {
     /// Replaces one layer's state by this rank's part of `snapshot`.
     pub(crate) fn import(
         &self,
-        this: &mut Rank,
+        rank: &mut Rank,
         layer: usize,
         mut snapshot: Snapshot,
     ) -> Result<()> {
-        let (held, cell) = (&self.slots.held[&layer], this.spec.parallelism.tensor.ranks);
+        let (held, cell) = (&self.slots.held[&layer], rank.spec.parallelism.tensor.ranks);
         let shards = held.shard.as_ref().map_or(1, |shard| shard.members.len());
         for values in snapshot.parts_mut() {
-            if let Some(model) = this.spec.model.transformer() {
-                *values = model.divide(layer, (cell, this.comm.rank() % cell), values);
+            if let Some(model) = rank.spec.model.transformer() {
+                *values = model.divide(layer, (cell, rank.comm.rank() % cell), values);
             }
             values.resize(shards * held.owned.weights.len, 0.0);
         }
-        let (device, lease) = (&mut *this.device, |slot| {
+        let (device, lease) = (&mut *rank.device, |slot| {
             self.memory.lease(slot, Moment::default())
         });
         let slots = [held.owned.weights]

@@ -35,12 +35,12 @@ pub(super) struct Requests {
 
 impl Requests {
     /// Makes the list's teams and connections. Every rank calls it.
-    pub(super) fn new(program: &Program, this: &Rank) -> Result<Self> {
-        let place = this.device.info().place;
-        let world = if this.uses_nccl {
-            this.comm.clone()
+    pub(super) fn new(program: &Program, rank: &Rank) -> Result<Self> {
+        let place = rank.device.info().place;
+        let world = if rank.uses_nccl {
+            rank.comm.clone()
         } else {
-            this.comm.without_nccl()
+            rank.comm.without_nccl()
         };
         let teams = program
             .teams
@@ -48,7 +48,7 @@ impl Requests {
             .map(|team| world.subgroup(&team.members));
         let teams: Vec<_> = teams.try_collect()?;
         let (mut on_stream, mut peers) = (HashMap::new(), Vec::new());
-        let ops = || program.ops().filter(|_| this.uses_nccl);
+        let ops = || program.ops().filter(|_| rank.uses_nccl);
         // Connecting blocks, and the order of the teams is the one that all ranks have in common.
         for (index, communicator) in teams.iter().enumerate() {
             for op in ops() {
@@ -76,7 +76,7 @@ impl Requests {
             }
         }
         if !peers.is_empty() {
-            greet(this, &peers.into_iter().unique().collect_vec())?;
+            greet(rank, &peers.into_iter().unique().collect_vec())?;
         }
         Ok(Self {
             // The host starts calls at moments that differ between ranks, as NCCL's must not.
@@ -100,23 +100,23 @@ impl Requests {
 
     pub(super) fn post(
         &mut self,
-        this: &mut Rank,
+        rank: &mut Rank,
         request: Request,
         op: &Op,
         lease: Lease,
     ) -> Result<()> {
         if let Op::Send { .. } = op {
-            this.pipeline_bytes += lease.byte_len() as u64;
+            rank.pipeline_bytes += lease.byte_len() as u64;
         }
         let (posted, is_collective) =
             ((request, op.clone(), lease), matches!(op, Op::Start { .. }));
         if is_collective {
-            self.launch_group(this)?;
+            self.launch_group(rank)?;
         }
         if !self.on_stream.contains_key(&request.0) {
-            self.deferred.push_back((this.clock.ticket(), posted));
+            self.deferred.push_back((rank.clock.ticket(), posted));
             return self.start_deferred(
-                this,
+                rank,
                 matches!(
                     op,
                     Op::Start {
@@ -128,19 +128,19 @@ impl Requests {
         }
         self.group.push(posted);
         if is_collective {
-            self.launch_group(this)
+            self.launch_group(rank)
         } else {
             Ok(())
         }
     }
 
     /// Queues what was posted for NCCL, behind the kernels so far.
-    pub(super) fn launch_group(&mut self, this: &Rank) -> Result<()> {
+    pub(super) fn launch_group(&mut self, rank: &Rank) -> Result<()> {
         let Some(((id, _), ..)) = self.group.first() else {
             return Ok(());
         };
         let nccl = &self.on_stream[id];
-        if let Some(ready) = this.clock.mark(this.clock.ticket()) {
+        if let Some(ready) = rank.clock.mark(rank.clock.ticket()) {
             nccl.wait_for(ready)?;
         }
         nccl.group(|| {
@@ -169,22 +169,22 @@ impl Requests {
     }
 
     /// Starts what the device is ready for, or with `all` waits for it and starts everything.
-    pub(super) fn start_deferred(&mut self, this: &mut Rank, all: bool) -> Result<()> {
+    pub(super) fn start_deferred(&mut self, rank: &mut Rank, all: bool) -> Result<()> {
         while let Some(&(ticket, _)) = self.deferred.front() {
-            if !this.clock.has_reached(ticket)? {
+            if !rank.clock.has_reached(ticket)? {
                 if !all {
                     break;
                 }
-                this.comm.progress()?;
+                rank.comm.progress()?;
                 std::thread::yield_now();
             } else if let Some((_, posted)) = self.deferred.pop_front() {
-                self.start(this, posted)?;
+                self.start(rank, posted)?;
             }
         }
         Ok(())
     }
 
-    fn start(&mut self, this: &mut Rank, (request, op, mut lease): Posted) -> Result<()> {
+    fn start(&mut self, rank: &mut Rank, (request, op, mut lease): Posted) -> Result<()> {
         // Both ends start their messages in the same order, so the receiver's id is tag enough.
         let tag = |(RequestId::Microbatch(number) | RequestId::Step(number))| number as u16;
         let handle = match op {
@@ -199,18 +199,18 @@ impl Requests {
                 let (team, counts) = (&self.teams[team], Blocks::counts(blocks.as_ref()));
                 if may_block {
                     team.run_uneven(&collective, lease.span_mut(), &counts)?;
-                    return this.clock.tick(this.device, Activity::Sync);
+                    return rank.clock.tick(rank.device, Activity::Sync);
                 }
                 team.start_uneven(&collective, lease, &counts)?
             }
-            Op::Send { peer, tag: id, .. } => this.comm.start_send(peer, tag(id), lease)?,
-            Op::Receive { peer, id, .. } => this.comm.start_receive(Some(peer), tag(id), lease)?,
+            Op::Send { peer, tag: id, .. } => rank.comm.start_send(peer, tag(id), lease)?,
+            Op::Receive { peer, id, .. } => rank.comm.start_receive(Some(peer), tag(id), lease)?,
             Op::Kernel(_) | Op::Wait(..) => unreachable!("{op:?} is never posted"),
         };
         self.in_flight.push((request, handle));
         // On a GPU this happens beside the kernels, and takes none of their time.
-        if this.device.info().place == Place::Host {
-            this.clock.tick(this.device, Activity::Transfer)?;
+        if rank.device.info().place == Place::Host {
+            rank.clock.tick(rank.device, Activity::Transfer)?;
         }
         Ok(())
     }
@@ -218,19 +218,19 @@ impl Requests {
     /// The kernels that are queued after this find `request` ended.
     pub(super) fn wait(
         &mut self,
-        this: &mut Rank,
+        rank: &mut Rank,
         request: Request,
         activity: Activity,
     ) -> Result<()> {
-        self.launch_group(this)?;
+        self.launch_group(rank)?;
         // One stream runs its launches in order, so the last stands for all.
         if let Some((_, end)) = self
             .queued
             .extract_if(.., |(queued, _)| *queued == request)
             .last()
         {
-            this.device.wait_for(&end)?;
-            return this.clock.tick(this.device, activity);
+            rank.device.wait_for(&end)?;
+            return rank.clock.tick(rank.device, activity);
         }
         let mut blocks = self
             .deferred
@@ -241,20 +241,20 @@ impl Requests {
             .iter()
             .filter(|(started, _)| *started == request)
         {
-            blocks = blocks || !this.comm.test(handle)?;
+            blocks = blocks || !rank.comm.test(handle)?;
         }
         if blocks {
-            self.start_deferred(this, true)?;
+            self.start_deferred(rank, true)?;
         }
         for (_, handle) in self
             .in_flight
             .extract_if(.., |(started, _)| *started == request)
         {
-            this.comm.wait(handle)?;
+            rank.comm.wait(handle)?;
         }
         // Testing a collective may do all the work that is left of it.
         if blocks || activity == Activity::Sync {
-            this.clock.tick(this.device, activity)?;
+            rank.clock.tick(rank.device, activity)?;
         }
         Ok(())
     }
@@ -262,10 +262,10 @@ impl Requests {
 
 /// The first message each way connects two ranks, and blocks the host until both are there. In
 /// the middle of a step, that could be for good.
-fn greet(this: &Rank, peers: &[usize]) -> Result<()> {
-    let nccl = this.comm.uncounted().nccl(this.device.info().place)?;
-    let sent = this.device.alloc(DType::U8, 1)?;
-    let mut received = this.device.alloc(DType::U8, peers.len())?;
+fn greet(rank: &Rank, peers: &[usize]) -> Result<()> {
+    let nccl = rank.comm.uncounted().nccl(rank.device.info().place)?;
+    let sent = rank.device.alloc(DType::U8, 1)?;
+    let mut received = rank.device.alloc(DType::U8, peers.len())?;
     nccl.group(|| {
         peers.iter().enumerate().try_for_each(|(index, &peer)| {
             nccl.send(peer, sent.span())?;

@@ -40,25 +40,25 @@ pub(super) struct Log {
 }
 
 impl Log {
-    pub(super) fn new(this: &mut Rank, layout: &Layout) -> Result<Self> {
-        let steps = this.spec.steps.timed;
-        let least = if this.device.info().place == Place::Host {
+    pub(super) fn new(rank: &mut Rank, layout: &Layout) -> Result<Self> {
+        let steps = rank.spec.steps.timed;
+        let least = if rank.device.info().place == Place::Host {
             1
         } else {
             GPU_STEPS_PER_POINT
         };
-        let every = this
+        let every = rank
             .spec
             .progress
             .log_every
             .unwrap_or(steps.div_ceil(MOST_POINTS).max(least));
-        this.device.clear(this.totals.span_mut())?;
+        rank.device.clear(rank.totals.span_mut())?;
         Ok(Self {
             every,
-            summed_loss: this.device.alloc(DType::F64, steps.div_ceil(every))?,
+            summed_loss: rank.device.alloc(DType::F64, steps.div_ceil(every))?,
             points: Vec::new(),
-            traffic_before: this.comm.traffic(),
-            pipeline_bytes_before: this.pipeline_bytes,
+            traffic_before: rank.comm.traffic(),
+            pipeline_bytes_before: rank.pipeline_bytes,
             test_bytes: 0,
             test_sync_bytes: 0,
             evaluations: Vec::new(),
@@ -68,36 +68,36 @@ impl Log {
         })
     }
 
-    pub(super) fn after_step(&mut self, this: &mut Rank, step: usize) -> Result<()> {
+    pub(super) fn after_step(&mut self, rank: &mut Rank, step: usize) -> Result<()> {
         if (step + 1).is_multiple_of(self.every) {
-            self.note_loss(this, step + 1)?;
+            self.note_loss(rank, step + 1)?;
         }
         Ok(())
     }
 
-    fn note_loss(&mut self, this: &mut Rank, steps: usize) -> Result<()> {
+    fn note_loss(&mut self, rank: &mut Rank, steps: usize) -> Result<()> {
         let point = self
             .summed_loss
             .span_mut()
             .slice(self.points.len()..=self.points.len());
         self.points.push(steps);
-        Ok(this.device.copy(this.totals.span().slice(..1), point)?)
+        Ok(rank.device.copy(rank.totals.span().slice(..1), point)?)
     }
 
     /// Every rank calls it, after `steps` steps.
     pub(super) fn close(
         mut self,
-        this: &mut Rank,
+        rank: &mut Rank,
         plan: Plan,
         steps: usize,
         verdict: Verdict,
     ) -> Result<Outcome> {
         if self.points.last() != Some(&steps) {
-            self.note_loss(this, steps)?;
+            self.note_loss(rank, steps)?;
         }
-        this.device.synchronize()?;
-        let comm = this.comm;
-        let mut times = this.clock.steps()?.to_vec();
+        rank.device.synchronize()?;
+        let comm = rank.comm;
+        let mut times = rank.clock.steps()?.to_vec();
         times.resize(steps, StepTime::default());
         let own = split(comm, &plan.layout, &times)?;
 
@@ -113,7 +113,7 @@ impl Log {
         };
         let loss = self.mean_losses(comm, plan.layout.batch())?;
         let diverged = loss.iter().any(|(_, loss)| !loss.is_finite());
-        let (pipeline_bytes, sync_bytes) = self.bytes(this)?;
+        let (pipeline_bytes, sync_bytes) = self.bytes(rank)?;
         Ok(Outcome {
             verdict: if diverged { Verdict::Diverged } else { verdict },
             loss: loss
@@ -134,8 +134,8 @@ impl Log {
             sync_bytes: sync_bytes.map(|bytes| bytes / steps as f64),
             peak_memory: self.peak_memory,
             imbalance: imbalance(comm, &plan.layout, &own)?,
-            straggler_loss: Stragglers::new(this.spec, plan.layout.workers()).loss(&elapsed),
-            timeline: align(comm, this.clock.take_bars())?,
+            straggler_loss: Stragglers::new(rank.spec, plan.layout.workers()).loss(&elapsed),
+            timeline: align(comm, rank.clock.take_bars())?,
             steps: own,
             layouts: self.layouts,
             plan,
@@ -163,11 +163,11 @@ impl Log {
     }
 
     /// What went to neighbouring stages, and what went to peers.
-    fn bytes(&self, this: &Rank) -> Result<(f64, Option<f64>)> {
-        let traffic = this.comm.traffic();
+    fn bytes(&self, rank: &Rank) -> Result<(f64, Option<f64>)> {
+        let traffic = rank.comm.traffic();
         let mut uncounted = [(traffic.uncounted - self.traffic_before.uncounted) as i64];
-        this.comm.combine(&mut uncounted, ReduceOp::Max)?;
-        let pipeline = this.pipeline_bytes - self.pipeline_bytes_before;
+        rank.comm.combine(&mut uncounted, ReduceOp::Max)?;
+        let pipeline = rank.pipeline_bytes - self.pipeline_bytes_before;
         let sync = traffic.bytes - self.traffic_before.bytes - pipeline - self.test_sync_bytes;
         Ok((
             (pipeline - self.test_bytes) as f64,

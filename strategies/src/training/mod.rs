@@ -51,18 +51,18 @@ pub fn train(options: &Options, comm: &Communicator, device: &mut dyn Device) ->
     let mut plan = Plan::fitting(spec, &grid, &costs, memory)?;
     plan.layout.repeat_rows(spec)?;
 
-    let mut this = Rank::new(spec, comm, device, &plan.layout)?;
-    if let Some(feed) = &this.feed {
+    let mut rank = Rank::new(spec, comm, device, &plan.layout)?;
+    if let Some(feed) = &rank.feed {
         spec.check_resumed_data(&feed.stamp(spec))?;
     }
-    let test_rows = count_test_rows(&this)?;
-    let mut stepper = Stepper::new(plan, &mut this)?;
-    let choices = warm_up(&mut stepper, &mut this)?;
-    let mut log = Log::new(&mut this, &stepper.plan().layout)?;
+    let test_rows = count_test_rows(&rank)?;
+    let mut stepper = Stepper::new(plan, &mut rank)?;
+    let choices = warm_up(&mut stepper, &mut rank)?;
+    let mut log = Log::new(&mut rank, &stepper.plan().layout)?;
     log.notes.extend(choices);
     let tuner = Tuner::new(costs, grid.group_samples(spec));
     Trainer {
-        this,
+        rank,
         log,
         tuner,
         memory,
@@ -82,41 +82,41 @@ fn memory_limit(spec: &Spec, comm: &Communicator, device: &dyn Device) -> Result
     Ok((least != [i64::MAX]).then_some(least[0] as usize))
 }
 
-fn count_test_rows(this: &Rank) -> Result<usize> {
-    let mut rows = [this.feed.as_ref().map_or(0, Feed::test_rows) as i64];
-    this.comm.combine(&mut rows, ReduceOp::Max)?;
-    this.spec.progress.check_test_rows(rows[0] as usize)?;
+fn count_test_rows(rank: &Rank) -> Result<usize> {
+    let mut rows = [rank.feed.as_ref().map_or(0, Feed::test_rows) as i64];
+    rank.comm.combine(&mut rows, ReduceOp::Max)?;
+    rank.spec.progress.check_test_rows(rows[0] as usize)?;
     Ok(rows[0] as usize)
 }
 
 /// Leaves the initial weights in place. Returns the tuned choices that all devices now share.
-fn warm_up(stepper: &mut Stepper, this: &mut Rank) -> Result<dmlbench_kernels::Choices> {
-    let (warmup, on_gpu) = (this.spec.steps.warmup, this.spec.hardware.on_gpu);
+fn warm_up(stepper: &mut Stepper, rank: &mut Rank) -> Result<dmlbench_kernels::Choices> {
+    let (warmup, on_gpu) = (rank.spec.steps.warmup, rank.spec.hardware.on_gpu);
     let mut choices = Default::default();
-    this.clock.paused = true;
-    this.clock.start(this.device, None)?;
-    stepper.initialise(this)?;
+    rank.clock.paused = true;
+    rank.clock.start(rank.device, None)?;
+    stepper.initialise(rank)?;
     if on_gpu {
         // A GPU tunes each kernel when it first meets it.
-        stepper.rehearse(this, 1)?;
-        choices = this.share_choices()?;
-        this.device.synchronize()?;
+        stepper.rehearse(rank, 1)?;
+        choices = rank.share_choices()?;
+        rank.device.synchronize()?;
         stepper.forget_graphs();
     }
     if warmup > 0 {
-        stepper.rehearse(this, warmup)?;
+        stepper.rehearse(rank, warmup)?;
     }
     if warmup > 0 || on_gpu {
-        stepper.initialise(this)?;
+        stepper.initialise(rank)?;
     }
     if let Some(participant) = stepper.participant() {
-        participant.begin(this)?;
+        participant.begin(rank)?;
     }
     Ok(choices)
 }
 
 struct Trainer<'a> {
-    this: Rank<'a>,
+    rank: Rank<'a>,
     log: Log,
     tuner: Tuner,
     memory: Option<usize>,
@@ -125,7 +125,7 @@ struct Trainer<'a> {
 
 impl Trainer<'_> {
     fn run(mut self, mut stepper: Stepper) -> Result<Outcome> {
-        let (spec, last) = (self.this.spec, self.this.spec.steps.timed);
+        let (spec, last) = (self.rank.spec, self.rank.spec.steps.timed);
         let test_every = spec.progress.test_every.filter(|_| self.test_rows > 0);
         self.start_clock(stepper.plan(), test_every)?;
 
@@ -143,11 +143,11 @@ impl Trainer<'_> {
                 spec.steps.before,
             );
             let stop = test.min(tune).min(checkpoint);
-            let Self { this, log, .. } = &mut self;
-            stepper.train(this, done..stop, &mut |this, step| {
-                log.after_step(this, step)
+            let Self { rank, log, .. } = &mut self;
+            stepper.train(rank, done..stop, &mut |rank, step| {
+                log.after_step(rank, step)
             })?;
-            let samples = this.feed.as_ref().map_or(0, Feed::bytes);
+            let samples = rank.feed.as_ref().map_or(0, Feed::bytes);
             log.peak_memory = log.peak_memory.max(stepper.bytes() + samples);
             done = stop;
             if done == checkpoint || done == last {
@@ -155,7 +155,7 @@ impl Trainer<'_> {
             }
             stepper = match (stepper, spec.parallelism.tune_every) {
                 (mut stepper, _) if done == last => {
-                    stepper.finish(&mut self.this, done).map(|()| stepper)?
+                    stepper.finish(&mut self.rank, done).map(|()| stepper)?
                 }
                 (Stepper::Planned(executor), Some(window)) if done == tune => {
                     Stepper::Planned(Box::new(self.tune(*executor, done, window)?))
@@ -164,7 +164,7 @@ impl Trainer<'_> {
             };
             if done == test && test_every.is_some() {
                 match stepper.participant() {
-                    Some(participant) => participant.set_aside(&mut self.this, done)?,
+                    Some(participant) => participant.set_aside(&mut self.rank, done)?,
                     None => early_verdict = self.test(&mut stepper, done)?,
                 }
             }
@@ -172,10 +172,10 @@ impl Trainer<'_> {
         let early_verdict = self
             .test_what_was_set_aside(&mut stepper)?
             .or(early_verdict);
-        self.this.clock.paused = true;
+        self.rank.clock.paused = true;
         if done < last {
             self.checkpoint(&mut stepper, done)?;
-            stepper.finish(&mut self.this, done)?;
+            stepper.finish(&mut self.rank, done)?;
         }
         let otherwise = if spec.progress.target.is_some() {
             Verdict::MissedTarget
@@ -186,9 +186,9 @@ impl Trainer<'_> {
     }
 
     fn checkpoint(&mut self, stepper: &mut Stepper, steps: usize) -> Result<()> {
-        let files = self.this.spec.files.checkpoint.as_ref();
+        let files = self.rank.spec.files.checkpoint.as_ref();
         files.map_or(Ok(()), |files| {
-            stepper.checkpoint(&mut self.this, &files.path, steps)
+            stepper.checkpoint(&mut self.rank, &files.path, steps)
         })
     }
 
@@ -201,9 +201,9 @@ impl Trainer<'_> {
         for &step in &steps {
             if let Some(participant) = stepper
                 .participant()
-                .filter(|_| verdict.is_none() || step == self.this.spec.steps.timed)
+                .filter(|_| verdict.is_none() || step == self.rank.spec.steps.timed)
             {
-                participant.recall(&mut self.this, step)?;
+                participant.recall(&mut self.rank, step)?;
             }
             if verdict.is_none() {
                 verdict = self.test(stepper, step)?;
@@ -219,7 +219,7 @@ impl Trainer<'_> {
             device,
             clock,
             ..
-        } = &mut self.this;
+        } = &mut self.rank;
         let certain = test_every
             .filter(|_| spec.progress.target.is_some())
             .map_or(spec.steps.timed, |every| every - spec.steps.before % every)
@@ -229,17 +229,17 @@ impl Trainer<'_> {
 
     /// Off the clock. Returns a verdict if the run should stop.
     fn test(&mut self, stepper: &mut Stepper, step: usize) -> Result<Option<Verdict>> {
-        let this = &mut self.this;
-        this.clock.paused = true;
-        let before = (this.pipeline_bytes, this.comm.traffic().bytes);
-        let mut totals = stepper.evaluate(this, self.test_rows)?;
-        let transfers = this.pipeline_bytes - before.0;
+        let rank = &mut self.rank;
+        rank.clock.paused = true;
+        let before = (rank.pipeline_bytes, rank.comm.traffic().bytes);
+        let mut totals = stepper.evaluate(rank, self.test_rows)?;
+        let transfers = rank.pipeline_bytes - before.0;
         self.log.test_bytes += transfers;
         self.log.test_sync_bytes +=
-            (this.comm.traffic().bytes - before.1).saturating_sub(transfers);
-        this.comm.combine(&mut totals, ReduceOp::Sum)?;
-        this.clock.tick(this.device, Activity::Pause)?;
-        this.clock.paused = false;
+            (rank.comm.traffic().bytes - before.1).saturating_sub(transfers);
+        rank.comm.combine(&mut totals, ReduceOp::Sum)?;
+        rank.clock.tick(rank.device, Activity::Pause)?;
+        rank.clock.paused = false;
 
         let (loss, accuracy) = (
             totals[0] / self.test_rows as f64,
@@ -251,7 +251,7 @@ impl Trainer<'_> {
             accuracy,
         });
         let reached =
-            (this.spec.progress.target).is_some_and(|target| target.is_met_by(loss, accuracy));
+            (rank.spec.progress.target).is_some_and(|target| target.is_met_by(loss, accuracy));
         Ok(if loss.is_finite() {
             reached.then_some(Verdict::ReachedTarget)
         } else {
@@ -261,45 +261,45 @@ impl Trainer<'_> {
 
     /// On the clock: what it costs to decide and to move is part of the step before.
     fn tune(&mut self, mut executor: Executor, step: usize, window: usize) -> Result<Executor> {
-        let this = &mut self.this;
-        let mut recent = this.clock.steps()?[step - window..]
+        let rank = &mut self.rank;
+        let mut recent = rank.clock.steps()?[step - window..]
             .iter()
             .map(|time| time.busy())
             .collect_vec();
-        let mut busy = vec![0.0; this.comm.ranks()];
-        busy[this.comm.rank()] = *recent
+        let mut busy = vec![0.0; rank.comm.ranks()];
+        busy[rank.comm.rank()] = *recent
             .select_nth_unstable_by((window - 1) / 2, f64::total_cmp)
             .1;
-        this.comm.combine(&mut busy, ReduceOp::Max)?;
+        rank.comm.combine(&mut busy, ReduceOp::Max)?;
 
         let fits = |layout: &Layout| {
             self.memory.is_none_or(|limit| {
-                Plan::new(this.spec, layout.clone()).most_memory(this.spec) <= limit as f64
+                Plan::new(rank.spec, layout.clone()).most_memory(rank.spec) <= limit as f64
             })
         };
         if let Some(layout) = self.tuner.observe(&executor.plan.layout, &busy, &fits) {
             self.log.layouts.push((step, layout.clone()));
-            executor = snapshot::migrate(executor, this, layout, step)?;
+            executor = snapshot::migrate(executor, rank, layout, step)?;
         }
-        this.clock.tick(this.device, Activity::Tuning)?;
+        rank.clock.tick(rank.device, Activity::Tuning)?;
         Ok(executor)
     }
 
     fn conclude(mut self, stepper: Stepper, steps: usize, mut verdict: Verdict) -> Result<Outcome> {
-        let this = &mut self.this;
-        match stepper.verify(this)? {
+        let rank = &mut self.rank;
+        match stepper.verify(rank)? {
             Some(checksum) => {
                 self.log
                     .notes
                     .insert("weights_checksum".into(), format!("{checksum:016x}"));
-                if let Some(path) = &this.spec.files.save {
-                    stepper.save(this, path)?;
+                if let Some(path) = &rank.spec.files.save {
+                    stepper.save(rank, path)?;
                 }
             }
             None => verdict = Verdict::Diverged,
         }
         let mut arenas = [stepper.bytes() as i64];
-        this.comm.combine(&mut arenas, ReduceOp::Max)?;
+        rank.comm.combine(&mut arenas, ReduceOp::Max)?;
         (self.log.notes).insert("arena_bytes".into(), arenas[0].to_string());
         let factored = stepper
             .plan()
@@ -318,9 +318,9 @@ impl Trainer<'_> {
         }
         let mut outcome = self
             .log
-            .close(this, stepper.plan().clone(), steps, verdict)?;
+            .close(rank, stepper.plan().clone(), steps, verdict)?;
         if let Stepper::Relaxed(participant) = stepper {
-            participant.amend(this.comm, &mut outcome)?;
+            participant.amend(rank.comm, &mut outcome)?;
         }
         let curves = [
             &mut outcome.loss,
@@ -330,7 +330,7 @@ impl Trainer<'_> {
         curves
             .into_iter()
             .flatten()
-            .for_each(|point| point.step += this.spec.steps.before);
+            .for_each(|point| point.step += rank.spec.steps.before);
         Ok(outcome)
     }
 }

@@ -25,68 +25,68 @@ const TAG: u16 = 1000;
 /// so no two wait for each other.
 pub(super) fn migrate(
     executor: Executor,
-    this: &mut Rank,
+    rank: &mut Rank,
     layout: Layout,
     steps: usize,
 ) -> Result<Executor> {
-    let (comm, rank) = (this.comm.uncounted(), this.comm.rank());
+    let (comm, own) = (rank.comm.uncounted(), rank.comm.rank());
     let mut kept = BTreeMap::new();
-    if let Some(position) = layout.position(rank) {
+    if let Some(position) = layout.position(own) {
         let (old, new) = (
             &executor.plan.layout.groups[position.group],
             &layout.groups[position.group],
         );
-        for (layer, description) in this.spec.model.layers().iter().enumerate() {
+        for (layer, description) in rank.spec.model.layers().iter().enumerate() {
             let (from, to) = (old.holders(layer), new.holders(layer));
             let source = |target: usize| from.start + target % from.len();
-            if from.contains(&rank) {
-                let snapshot = executor.parameters.export(this, layer)?;
+            if from.contains(&own) {
+                let snapshot = executor.parameters.export(rank, layer)?;
                 for target in to
                     .clone()
-                    .filter(|&target| from != to && source(target) == rank)
+                    .filter(|&target| from != to && source(target) == own)
                 {
                     snapshot
                         .parts()
                         .try_for_each(|part| send(&comm, target, part))?;
                 }
                 kept.extend((from == to).then_some((layer, snapshot)));
-            } else if to.contains(&rank) {
+            } else if to.contains(&own) {
                 let weights = vec![0.0; description.parameters().len()];
-                let state = vec![weights.clone(); this.spec.optimizer.state.len()];
+                let state = vec![weights.clone(); rank.spec.optimizer.state.len()];
                 let mut snapshot = Snapshot { weights, state };
                 snapshot
                     .parts_mut()
-                    .try_for_each(|part| receive(&comm, source(rank), part))?;
+                    .try_for_each(|part| receive(&comm, source(own), part))?;
                 kept.insert(layer, snapshot);
             }
         }
     }
-    this.device.synchronize()?;
+    rank.device.synchronize()?;
     drop(executor);
-    let moved = Executor::new(Plan::new(this.spec, layout), this)?;
+    let moved = Executor::new(Plan::new(rank.spec, layout), rank)?;
     for (layer, snapshot) in kept {
-        moved.parameters.import(this, layer, snapshot)?;
+        moved.parameters.import(rank, layer, snapshot)?;
     }
     moved
         .parameters
-        .set_steps_taken(this.device, this.spec.steps.before + steps)?;
+        .set_steps_taken(rank.device, rank.spec.steps.before + steps)?;
     Ok(moved)
 }
 
 impl Stepper {
     /// Checks that all holders of each layer have the same bits. Returns a checksum of the model,
     /// or `None` if a weight is not finite. Every rank calls it.
-    pub(super) fn verify(&self, this: &mut Rank) -> Result<Option<u64>> {
+    pub(super) fn verify(&self, rank: &mut Rank) -> Result<Option<u64>> {
         // For each layer the greatest hash and, complemented, the least; then "not finite".
-        let mut extremes = vec![i64::MIN; 2 * this.spec.model.depth() + 1];
+        let mut extremes = vec![i64::MIN; 2 * rank.spec.model.depth() + 1];
         let flag = extremes.len() - 1;
-        for layer in self.plan().layout.held(this.comm.rank(), &this.spec.model) {
-            let weights = self.export(this, layer)?.weights;
+        for layer in self.plan().layout.held(rank.comm.rank(), &rank.spec.model) {
+            let weights = self.export(rank, layer)?.weights;
             let hash = checksum(weights.iter().map(|weight| weight.to_bits().into())) as i64;
             (extremes[2 * layer], extremes[2 * layer + 1]) = (hash, !hash);
             extremes[flag] = extremes[flag].max(i64::from(weights.iter().any(|w| !w.is_finite())));
         }
-        this.comm.combine(&mut extremes, ReduceOp::Max)?;
+        rank.comm.combine(&mut extremes, ReduceOp::Max)?;
         if extremes[flag] == 1 {
             return Ok(None);
         }
@@ -103,24 +103,24 @@ impl Stepper {
     }
 
     /// Gathers the first group's weights on rank 0, which writes them. Every rank calls it.
-    pub(super) fn save(&self, this: &mut Rank, path: &Path) -> Result<()> {
-        let all = self.gather(this, 0, 0)?.weights;
-        if this.comm.rank() == 0 {
-            weights::save(path, &this.spec.model, &all)?;
+    pub(super) fn save(&self, rank: &mut Rank, path: &Path) -> Result<()> {
+        let all = self.gather(rank, 0, 0)?.weights;
+        if rank.comm.rank() == 0 {
+            weights::save(path, &rank.spec.model, &all)?;
         }
         Ok(())
     }
 
     /// Gathers the state after `steps` steps on rank 0, which writes it. Every rank calls it.
-    pub(super) fn checkpoint(&mut self, this: &mut Rank, path: &Path, steps: usize) -> Result<()> {
-        let (spec, comm) = (this.spec, this.comm.uncounted());
+    pub(super) fn checkpoint(&mut self, rank: &mut Rank, path: &Path, steps: usize) -> Result<()> {
+        let (spec, comm) = (rank.spec, rank.comm.uncounted());
         let settled = self
             .participant()
-            .map(|participant| participant.settle(this, steps));
+            .map(|participant| participant.settle(rank, steps));
         let served_velocity = settled.transpose()?.flatten();
         let mut replicas = Vec::new();
         for group in 0..spec.distinct_replicas(self.plan().layout.groups.len()) {
-            let mut state = self.gather(this, group, spec.optimizer.state.len())?;
+            let mut state = self.gather(rank, group, spec.optimizer.state.len())?;
             if let Some((velocity, served)) = state.state.first_mut().zip(served_velocity.clone()) {
                 *velocity = served;
             }
@@ -136,23 +136,23 @@ impl Stepper {
                 spec,
                 &self.plan().layout,
                 steps,
-                this.device.choices(),
-                this.feed.as_ref().map(|feed| feed.stamp(spec)),
+                rank.device.choices(),
+                rank.feed.as_ref().map(|feed| feed.stamp(spec)),
                 &replicas,
             )?;
         }
-        this.end_transfer()
+        rank.end_transfer()
     }
 
     /// A group's weights and so many parts of its optimizer's state on rank 0, and none elsewhere.
-    fn gather(&self, this: &mut Rank, group: usize, parts: usize) -> Result<Snapshot> {
-        let (comm, mut all) = (this.comm.uncounted(), Snapshot::default());
+    fn gather(&self, rank: &mut Rank, group: usize, parts: usize) -> Result<Snapshot> {
+        let (comm, mut all) = (rank.comm.uncounted(), Snapshot::default());
         all.state.resize(parts, Vec::new());
-        let held = self.plan().layout.held(comm.rank(), &this.spec.model);
-        for layer in 0..this.spec.model.depth() {
+        let held = self.plan().layout.held(comm.rank(), &rank.spec.model);
+        for layer in 0..rank.spec.model.depth() {
             let holder = self.plan().layout.groups[group].holders(layer).start;
-            let helps = this.spec.divides_layers() && held.contains(&layer);
-            let own = (comm.rank() == holder || helps).then(|| self.export(this, layer));
+            let helps = rank.spec.divides_layers() && held.contains(&layer);
+            let own = (comm.rank() == holder || helps).then(|| self.export(rank, layer));
             let mut own = own.transpose()?.unwrap_or_default();
             own.state.resize(parts, Vec::new());
             for (all, own) in all.parts_mut().zip(own.parts()) {

@@ -15,10 +15,10 @@ pub(super) enum Stepper {
 
 impl Stepper {
     /// With zero weights. Every rank calls it, and each method below, at the same point.
-    pub(super) fn new(plan: Plan, this: &mut Rank) -> Result<Self> {
-        Ok(match this.spec.sync.relaxed() {
-            Some(relaxed) => Self::Relaxed(Box::new(Participant::new(relaxed, plan, this)?)),
-            None => Self::Planned(Box::new(Executor::new(plan, this)?)),
+    pub(super) fn new(plan: Plan, rank: &mut Rank) -> Result<Self> {
+        Ok(match rank.spec.sync.relaxed() {
+            Some(relaxed) => Self::Relaxed(Box::new(Participant::new(relaxed, plan, rank)?)),
+            None => Self::Planned(Box::new(Executor::new(plan, rank)?)),
         })
     }
 
@@ -38,30 +38,30 @@ impl Stepper {
     }
 
     /// Copies the state of one of this rank's layers to the host. If ranks divide it, all call this.
-    pub(super) fn export(&self, this: &mut Rank, layer: usize) -> Result<Snapshot> {
+    pub(super) fn export(&self, rank: &mut Rank, layer: usize) -> Result<Snapshot> {
         match self {
-            Self::Planned(executor) => executor.parameters.export(this, layer),
-            Self::Relaxed(participant) => participant.export(this, layer),
+            Self::Planned(executor) => executor.parameters.export(rank, layer),
+            Self::Relaxed(participant) => participant.export(rank, layer),
         }
     }
 
     /// Goes back to the state that training starts from.
-    pub(super) fn initialise(&mut self, this: &mut Rank) -> Result<()> {
+    pub(super) fn initialise(&mut self, rank: &mut Rank) -> Result<()> {
         match self {
             Self::Planned(executor) => {
-                let position = executor.plan.layout.position(this.comm.rank());
+                let position = executor.plan.layout.position(rank.comm.rank());
                 let group = position.map_or(0, |position| position.group);
-                executor.parameters.initialise(this, group)
+                executor.parameters.initialise(rank, group)
             }
-            Self::Relaxed(participant) => participant.initialise(this),
+            Self::Relaxed(participant) => participant.initialise(rank),
         }
     }
 
     /// Runs steps whose updates will be undone.
-    pub(super) fn rehearse(&mut self, this: &mut Rank, steps: usize) -> Result<()> {
+    pub(super) fn rehearse(&mut self, rank: &mut Rank, steps: usize) -> Result<()> {
         match self {
-            Self::Planned(executor) => executor.train(this, 0..steps, &mut |_, _| Ok(())),
-            Self::Relaxed(participant) => participant.rehearse(this, steps),
+            Self::Planned(executor) => executor.train(rank, 0..steps, &mut |_, _| Ok(())),
+            Self::Relaxed(participant) => participant.rehearse(rank, steps),
         }
     }
 
@@ -74,29 +74,29 @@ impl Stepper {
 
     pub(super) fn train(
         &mut self,
-        this: &mut Rank,
+        rank: &mut Rank,
         steps: Range<usize>,
         after: AfterStep,
     ) -> Result<()> {
         match self {
-            Self::Planned(executor) => executor.train(this, steps, after),
-            Self::Relaxed(participant) => participant.train(this, steps, after),
+            Self::Planned(executor) => executor.train(rank, steps, after),
+            Self::Relaxed(participant) => participant.train(rank, steps, after),
         }
     }
 
     /// Ends training after `steps` steps, so that all replicas agree.
-    pub(super) fn finish(&mut self, this: &mut Rank, steps: usize) -> Result<()> {
+    pub(super) fn finish(&mut self, rank: &mut Rank, steps: usize) -> Result<()> {
         match self {
-            Self::Planned(executor) => executor.finish(this, steps),
-            Self::Relaxed(participant) => participant.finish(this, steps),
+            Self::Planned(executor) => executor.finish(rank, steps),
+            Self::Relaxed(participant) => participant.finish(rank, steps),
         }
     }
 
     /// This rank's share of the summed loss and of the correct rows, over `rows` test samples.
-    pub(super) fn evaluate(&mut self, this: &mut Rank, rows: usize) -> Result<Vec<f64>> {
+    pub(super) fn evaluate(&mut self, rank: &mut Rank, rows: usize) -> Result<Vec<f64>> {
         match self {
-            Self::Planned(executor) => executor.evaluate(this, rows),
-            Self::Relaxed(participant) => participant.evaluate(this),
+            Self::Planned(executor) => executor.evaluate(rank, rows),
+            Self::Relaxed(participant) => participant.evaluate(rank),
         }
     }
 
