@@ -20,13 +20,13 @@ const NUMBERS: &str = "0 0 1 1 2 2 3 4 5 7 8 16 -1 0.5 1e39 nan 255 4097 2147483
                        4294967296 9223372036854775808 18446744073709551615";
 const MARKS: &[u8] = b"019,;:|/=\t\n\r \"\\#.ex-+[]{}\0\x08\x0d\x7f\xff";
 
-/// Changes one place: a number, a mark, or a stretch that is dropped or comes from elsewhere.
+/// Changes one place: a number, a mark, or a range that is dropped or comes from elsewhere.
 fn mutate(bytes: &mut Vec<u8>, numbers: &[&str], random: &mut Pcg64Mcg) {
-    let mut stretch = |longest: usize| {
+    let mut range = |longest: usize| {
         let start = random.random_range(0..=bytes.len());
         start..bytes.len().min(start + random.random_range(0..=longest))
     };
-    let (short, long) = (stretch(2), stretch(24));
+    let (short, long) = (range(2), range(24));
     let (place, piece) = match random.random_range(0..10) {
         0..4 => {
             let is_digit = |&at: &usize| bytes[at].is_ascii_digit();

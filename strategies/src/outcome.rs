@@ -125,7 +125,7 @@ pub struct Point {
     pub value: f64,
 }
 
-/// One stretch of a rank's time.
+/// An interval of a rank's time.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Bar {

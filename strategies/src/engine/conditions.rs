@@ -50,8 +50,8 @@ impl Conditions {
         self.struck && self.stragglers.slowdown > 1.0
     }
 
-    /// Stretches kernels that have just taken `seconds`.
-    pub(super) fn stretch(&mut self, comm: &Communicator, seconds: f64) -> Result<()> {
+    /// Slows down kernels that have just taken `seconds`.
+    pub(super) fn slow_down(&mut self, comm: &Communicator, seconds: f64) -> Result<()> {
         self.serve(comm, seconds * (self.stragglers.slowdown - 1.0))
     }
 

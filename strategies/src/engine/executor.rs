@@ -7,8 +7,8 @@ use std::rc::Rc;
 use dmlbench_kernels::{DType, Device, Lease, Replay};
 
 use super::clock::Interval;
-use super::feed::{Feed, Wanted};
-use super::kernels::{Operands, Samples};
+use super::feed::{Feed, Selection};
+use super::kernels::{Binding, SampleAccess};
 use super::memory::Memory;
 use super::requests::Requests;
 use super::{Parameters, Rank};
@@ -30,11 +30,11 @@ pub(crate) struct Executor {
     requests: Requests,
     /// A graph holds addresses, so there is one for each run of kernels and each step of the
     /// memory's period.
-    graphs: HashMap<(Place, usize, usize), Replay>,
+    graphs: HashMap<(ListIndex, usize, usize), Replay>,
 }
 
 /// The run and the operation at which some kernels begin.
-type Place = (usize, usize);
+type ListIndex = (usize, usize);
 
 /// One step of a range, between two moments at which the pipeline is empty.
 struct Step {
@@ -46,8 +46,8 @@ struct Step {
 
 /// Consecutive kernels of one microbatch, which a GPU replays as one graph.
 #[derive(Default)]
-struct Batch<'a> {
-    place: Place,
+struct Pending<'a> {
+    start: ListIndex,
     microbatch: Option<isize>,
     kernels: Vec<(&'a Launch, Moment)>,
 }
@@ -147,7 +147,7 @@ impl Executor {
     }
 
     fn run(&mut self, rank: &mut Rank, section: fn(&Program) -> &Section, at: &Step) -> Result<()> {
-        let (program, mut batch) = (Rc::clone(&self.program), Batch::default());
+        let (program, mut pending) = (Rc::clone(&self.program), Pending::default());
         let section = section(&program);
         for (position, run) in section.runs.iter().enumerate() {
             let Some(moment) = section.moment(run, &at.steps, at.step) else {
@@ -155,23 +155,23 @@ impl Executor {
             };
             for (index, op) in program.bodies[run.body].iter().enumerate() {
                 if let Op::Kernel(launch) = op {
-                    let is_other = batch
+                    let is_other = pending
                         .microbatch
                         .zip(run.microbatch)
                         .is_some_and(|(a, b)| a != b);
                     // The CPU's kernels are timed one by one.
                     if is_other || !rank.spec.hardware.on_gpu {
-                        self.launch(rank, &mut batch, at)?;
+                        self.launch(rank, &mut pending, at)?;
                     }
-                    if batch.kernels.is_empty() {
+                    if pending.kernels.is_empty() {
                         self.requests.launch_group(rank)?;
-                        batch.place = (position, index);
+                        pending.start = (position, index);
                     }
-                    batch.microbatch = batch.microbatch.or(run.microbatch);
-                    batch.kernels.push((launch, moment));
+                    pending.microbatch = pending.microbatch.or(run.microbatch);
+                    pending.kernels.push((launch, moment));
                     continue;
                 }
-                self.launch(rank, &mut batch, at)?;
+                self.launch(rank, &mut pending, at)?;
                 if let Some((id, slot, _)) = op.request() {
                     let lease = self.memory.lease(slot, moment)?;
                     self.requests.post(rank, id.at(moment), op, lease)?;
@@ -180,36 +180,36 @@ impl Executor {
                 }
             }
         }
-        self.launch(rank, &mut batch, at)?;
+        self.launch(rank, &mut pending, at)?;
         self.requests.launch_group(rank)
     }
 
-    /// Queues the kernels of `batch`, if it has any, and empties it.
-    fn launch(&mut self, rank: &mut Rank, batch: &mut Batch, at: &Step) -> Result<()> {
-        if batch.kernels.is_empty() {
+    /// Queues the `pending` kernels, if there are any.
+    fn launch(&mut self, rank: &mut Rank, pending: &mut Pending, at: &Step) -> Result<()> {
+        if pending.kernels.is_empty() {
             return Ok(());
         }
-        let (interval, is_training) = (batch.interval(), at.test_rows.is_none());
+        let (interval, is_training) = (pending.interval(), at.test_rows.is_none());
         let microbatch = interval.microbatch.unwrap_or(0);
         let loads = |(launch, _): &(&Launch, _)| matches!(launch.kernel, Kernel::Load { .. });
-        if is_training && batch.kernels.iter().any(loads) {
+        if is_training && pending.kernels.iter().any(loads) {
             self.prepare_load(rank, at, microbatch)?;
         }
-        let mut samples = Samples {
+        let mut samples = SampleAccess {
             feed: rank.feed.as_mut(),
-            wanted: at.wanted(&self.plan, rank.comm.rank(), microbatch),
+            selection: at.selection(&self.plan, rank.comm.rank(), microbatch),
             sequence: rank.spec.data.sequence,
             totals: &mut rank.totals,
         };
         let mut body = |device: &mut dyn Device| {
-            batch.kernels.iter().try_for_each(|&(launch, moment)| {
-                let operands = Operands {
+            pending.kernels.iter().try_for_each(|&(launch, moment)| {
+                let binding = Binding {
                     memory: &self.memory,
                     moment,
                     gradient: None,
                 };
                 let mut run = |device: &mut dyn Device| {
-                    operands.run(device, &launch.kernel, Some(&mut samples))
+                    binding.run(device, &launch.kernel, Some(&mut samples))
                 };
                 match launch.lane {
                     Lane::Main => run(device),
@@ -218,16 +218,18 @@ impl Executor {
                 }
             })
         };
-        if is_training && batch.kernels.len() > 1 {
+        if is_training && pending.kernels.len() > 1 {
             let phase = (at.step - at.steps.start) % self.memory.map.period;
-            let graph = self.graphs.entry((batch.place, batch.kernels.len(), phase));
+            let graph = self
+                .graphs
+                .entry((pending.start, pending.kernels.len(), phase));
             rank.device.replay(graph.or_default(), &mut body)?;
         } else {
             body(rank.device)?;
             rank.device.join()?;
         }
-        batch.kernels.clear();
-        batch.microbatch = None;
+        pending.kernels.clear();
+        pending.microbatch = None;
 
         rank.clock.tick(rank.device, interval)?;
         if is_training && interval.activity != Activity::Input {
@@ -241,7 +243,7 @@ impl Executor {
         let (layout, own) = (&self.plan.layout, rank.comm.rank());
         rank.await_input(layout.rows(own, microbatch).len(), layout.samples(own))?;
         let upcoming = microbatch..(at.steps.end - at.step) * layout.microbatches;
-        let upcoming = upcoming.map(|microbatch| at.wanted(&self.plan, own, microbatch));
+        let upcoming = upcoming.map(|microbatch| at.selection(&self.plan, own, microbatch));
         let feed = rank.feed.as_mut();
         Ok(feed.map_or(Ok(()), |feed| feed.prepare(rank.device, upcoming))?)
     }
@@ -256,10 +258,10 @@ impl Step {
         }
     }
 
-    fn wanted(&self, plan: &Plan, rank: usize, microbatch: usize) -> Wanted {
+    fn selection(&self, plan: &Plan, rank: usize, microbatch: usize) -> Selection {
         let layout = &plan.layout;
         let existing = 0..self.test_rows.unwrap_or(layout.batch());
-        Wanted {
+        Selection {
             test: self.test_rows.is_some(),
             step: self.step + microbatch / layout.microbatches,
             slots: overlap(&layout.rows(rank, microbatch), &existing),
@@ -267,7 +269,7 @@ impl Step {
     }
 }
 
-impl Batch<'_> {
+impl Pending<'_> {
     /// What its time is charged to. A graph is timed as a whole.
     fn interval(&self) -> Interval {
         let has = |activity| {

@@ -1,4 +1,4 @@
-//! Brings samples to a head stage. On a GPU the data is resident, and gathered there.
+//! Brings samples to a first stage. On a GPU the data is resident, and gathered there.
 
 use std::ops::Range;
 use std::rc::Rc;
@@ -17,7 +17,7 @@ const LABEL_LANE: usize = usize::MAX;
 
 /// Which samples to load.
 #[derive(Clone, Debug)]
-pub(crate) struct Wanted {
+pub(crate) struct Selection {
     pub(crate) test: bool,
     /// The step, or the test set's batch.
     pub(crate) step: usize,
@@ -104,7 +104,7 @@ impl Feed {
     pub(crate) fn prepare(
         &mut self,
         device: &mut dyn Device,
-        upcoming: impl Iterator<Item = Wanted>,
+        upcoming: impl Iterator<Item = Selection>,
     ) -> Result<()> {
         let Some(Resident {
             train, loads_left, ..
@@ -114,7 +114,7 @@ impl Feed {
         };
         if *loads_left == 0 {
             let mut order = Vec::with_capacity(train.order.len());
-            for Wanted { step, slots, .. } in upcoming {
+            for Selection { step, slots, .. } in upcoming {
                 if order.len() + slots.len() > train.order.len() {
                     break;
                 }
@@ -135,11 +135,11 @@ impl Feed {
     pub(crate) fn load(
         &mut self,
         device: &mut dyn Device,
-        wanted: Wanted,
+        selection: Selection,
         features: SpanMut,
         mut labels: SpanMut,
     ) -> Result<()> {
-        let Wanted { test, step, slots } = wanted;
+        let Selection { test, step, slots } = selection;
         let first_test_row = step * self.held.len() + slots.start - self.held.start;
         let Some(resident) = &mut self.resident else {
             let dataset = &self.dataset;

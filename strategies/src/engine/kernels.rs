@@ -7,17 +7,17 @@ use dmlbench_kernels::{
 };
 use itertools::Itertools;
 
-use super::feed::{Feed, Wanted};
+use super::feed::{Feed, Selection};
 use super::memory::Memory;
 use crate::program::{Kernel, Moment, Slot, UpdateRule};
 
 /// What the kernels that read samples or score them need besides their slots.
-pub(super) struct Samples<'a> {
-    /// Only a head has one.
+pub(super) struct SampleAccess<'a> {
+    /// Only a first stage has one.
     pub(super) feed: Option<&'a mut Feed>,
     /// The last batch of a test may have fewer than the slots hold. The rest is computed on
     /// whatever is there, and not scored.
-    pub(super) wanted: Wanted,
+    pub(super) selection: Selection,
     /// The rows of each.
     pub(super) sequence: usize,
     pub(super) totals: &'a mut Buffer,
@@ -25,14 +25,14 @@ pub(super) struct Samples<'a> {
 
 /// Where a kernel's slots are.
 #[derive(Clone, Copy)]
-pub(super) struct Operands<'a> {
+pub(super) struct Binding<'a> {
     pub(super) memory: &'a Memory,
     pub(super) moment: Moment,
     /// What the optimizer reads in place of the whole gradient.
     pub(super) gradient: Option<Span<'a>>,
 }
 
-impl Operands<'_> {
+impl Binding<'_> {
     fn lease(&self, slot: Slot) -> Result<Lease> {
         self.memory.lease(slot, self.moment)
     }
@@ -53,7 +53,7 @@ impl Operands<'_> {
         &self,
         device: &mut dyn Device,
         kernel: &Kernel,
-        samples: Option<&mut Samples>,
+        samples: Option<&mut SampleAccess>,
     ) -> Result<()> {
         match *kernel {
             Kernel::Load {
@@ -61,8 +61,10 @@ impl Operands<'_> {
                 features,
                 labels,
             } => {
-                let Samples { feed, wanted, .. } = samples.expect("a list's kernels have samples");
-                let rows = 0..wanted.slots.len();
+                let SampleAccess {
+                    feed, selection, ..
+                } = samples.expect("a list's kernels have samples");
+                let rows = 0..selection.slots.len();
                 let Some(feed) = feed.as_mut().filter(|_| !rows.is_empty()) else {
                     return Ok(());
                 };
@@ -70,7 +72,7 @@ impl Operands<'_> {
                 let mut labels = self.lease(labels.rows(rows, labels.len / count))?;
                 feed.load(
                     device,
-                    wanted.clone(),
+                    selection.clone(),
                     features.span_mut(),
                     labels.span_mut(),
                 )
@@ -81,9 +83,10 @@ impl Operands<'_> {
                 labels,
                 gradient,
             } => {
-                let Samples { wanted, totals, .. } =
-                    samples.expect("a list's kernels have samples");
-                let rows = 0..wanted.slots.len();
+                let SampleAccess {
+                    selection, totals, ..
+                } = samples.expect("a list's kernels have samples");
+                let rows = 0..selection.slots.len();
                 let mut lease = self.lease_any(gradient.map(|(slot, _)| slot))?;
                 device.cross_entropy(CrossEntropy {
                     classes,
@@ -196,7 +199,7 @@ impl Operands<'_> {
                 let mut outputs = outputs.iter_mut().map(Lease::span_mut).collect_vec();
                 if let transformer::Operation::LossFinish { scored, .. } = &mut operation {
                     let samples = samples.expect("a list's kernels have samples");
-                    *scored = samples.wanted.slots.len() * samples.sequence;
+                    *scored = samples.selection.slots.len() * samples.sequence;
                     outputs.push(samples.totals.span_mut());
                 }
                 device.run(Call::Transformer(transformer::Call {

@@ -8,7 +8,7 @@ use std::ops::Range;
 use dmlbench_collectives::{Algorithm, Collective, Communicator};
 use dmlbench_kernels::{Arena, DType, Device, Result, Span};
 
-use super::kernels::Operands;
+use super::kernels::Binding;
 use super::memory::Memory;
 use super::{Origin, Rank};
 use crate::optimizer::{Held, Optimizer, ParameterSlots};
@@ -72,12 +72,12 @@ impl Parameters {
         kernels: impl IntoIterator<Item = Kernel>,
         gradient: Option<Span>,
     ) -> Result<()> {
-        let operands = Operands {
+        let binding = Binding {
             memory: &self.memory,
             moment: Moment::default(),
             gradient,
         };
-        (kernels.into_iter()).try_for_each(|kernel| operands.run(device, &kernel, None))
+        (kernels.into_iter()).try_for_each(|kernel| binding.run(device, &kernel, None))
     }
 
     /// One step of the optimizer on all weights, along `scale` times any gradient.

@@ -20,7 +20,7 @@ pub(crate) struct Rank<'a> {
     pub(crate) clock: Clock,
     /// Whether a pipeline's transfers, and the buckets that `auto` gives it, go by NCCL.
     pub(crate) uses_nccl: bool,
-    /// Only a head has one.
+    /// Only a first stage has one.
     pub(crate) feed: Option<Feed>,
     conditions: Conditions,
     /// The summed loss and the count of correct rows, so far.
@@ -109,7 +109,7 @@ impl<'a> Rank<'a> {
     pub(crate) fn straggle(&mut self) -> Result<()> {
         if self.conditions.slows_kernels() {
             let seconds = self.clock.last_interval()?;
-            self.conditions.stretch(self.comm, seconds)?;
+            self.conditions.slow_down(self.comm, seconds)?;
             self.clock.tick(self.device, Activity::Delay)?;
         }
         Ok(())
@@ -136,7 +136,7 @@ impl Drop for Rank<'_> {
     }
 }
 
-/// Only heads read data, and only their group's part of it.
+/// Only first stages read data, and only their group's part of it.
 fn feed(
     spec: &Spec,
     layout: &Layout,

@@ -76,7 +76,7 @@ impl Requests {
             }
         }
         if !peers.is_empty() {
-            greet(rank, &peers.into_iter().unique().collect_vec())?;
+            connect(rank, &peers.into_iter().unique().collect_vec())?;
         }
         Ok(Self {
             // The host starts calls at moments that differ between ranks, as NCCL's must not.
@@ -262,7 +262,7 @@ impl Requests {
 
 /// The first message each way connects two ranks, and blocks the host until both are there. In
 /// the middle of a step, that could be for good.
-fn greet(rank: &Rank, peers: &[usize]) -> Result<()> {
+fn connect(rank: &Rank, peers: &[usize]) -> Result<()> {
     let nccl = rank.comm.uncounted().nccl(rank.device.info().place)?;
     let sent = rank.device.alloc(DType::U8, 1)?;
     let mut received = rank.device.alloc(DType::U8, peers.len())?;

@@ -34,7 +34,7 @@ pub struct Layout {
 pub struct Group {
     /// Its rows of the global batch.
     pub rows: Range<usize>,
-    /// From the head, which reads the data, to the tail, which computes the loss. With several
+    /// From the first, which reads the data, to the last, which computes the loss. With several
     /// chunks, they go round the group's ranks once for each.
     pub stages: Vec<Stage>,
 }

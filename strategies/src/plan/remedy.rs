@@ -10,7 +10,7 @@ use crate::{Recompute, Spec};
 
 /// Tensor parallelism seldom pays beyond a node.
 const WIDEST_CELL: usize = 8;
-const MOST_RANKS: usize = 1 << 14;
+const MOST_SUGGESTED_RANKS: usize = 1 << 14;
 
 /// The flags of that layout.
 pub(super) fn nearest(spec: &Spec, grid: &Grid, memory: Option<usize>) -> Option<String> {
@@ -20,7 +20,7 @@ pub(super) fn nearest(spec: &Spec, grid: &Grid, memory: Option<usize>) -> Option
     if spec.model.transformer().is_some() {
         let first = cells * spec.parallelism.tensor.ranks;
         let mut sizes = successors(Some(first), |ranks| {
-            Some(2 * ranks).filter(|&n| n <= MOST_RANKS)
+            Some(2 * ranks).filter(|&n| n <= MOST_SUGGESTED_RANKS)
         });
         return sizes.find_map(|ranks| by_sharding(&trial, ranks, memory));
     }

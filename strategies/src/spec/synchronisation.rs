@@ -113,14 +113,14 @@ impl Synchronisation {
         }
     }
 
-    /// The same, with other buckets if it has any.
+    /// Changes its buckets, if it has any.
     pub(crate) fn rebucket(&mut self, bytes: usize, overlap: bool) {
         if let Way::Listed(buckets) = &mut self.way {
             (buckets.bytes, buckets.overlap) = (bytes, overlap);
         }
     }
 
-    /// The same, with its buckets' gradients summed into shards or whole.
+    /// Has its buckets' gradients summed into shards, or whole.
     pub(crate) fn shard(&mut self, zero: Option<Zero>) {
         if let Way::Listed(buckets) = &mut self.way {
             buckets.exchange = zero.map_or(Exchange::Gradients(Sfb::Off), Exchange::Shards);

@@ -2,8 +2,8 @@
 
 use dmlbench_kernels::{DType, Layer as Operation};
 
-use super::layer::Plain;
-use super::{Block, Halves, Operands, Scoring, Wanted};
+use super::plain::Plain;
+use super::{Block, GradientForm, Halves, Operands, Scoring};
 use crate::model::Layer;
 use crate::program::{Activity, Contents, Kernel, Life, Ops, Program, Slot};
 
@@ -77,12 +77,12 @@ impl Block for Dense<'_> {
 
     fn backward(&self, at: &Operands, mut halves: Halves, ops: &mut Ops) {
         match (halves.weights.take(), &self.slicing) {
-            (Some(Wanted::Factors(u, v)), _) => {
+            (Some(GradientForm::Factors(u, v)), _) => {
                 for (from, to) in [(at.output_gradient, u), (at.input, v)] {
                     ops.kernel(Activity::Backward, at.lane, Kernel::Copy { from, to });
                 }
             }
-            (Some(Wanted::Slice(index)), Some(slicing)) => {
+            (Some(GradientForm::Slice(index)), Some(slicing)) => {
                 self.slice_gradient(at, slicing, index, ops);
             }
             (whole, _) => halves.weights = whole,

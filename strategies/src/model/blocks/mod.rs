@@ -9,14 +9,14 @@ mod dense;
 mod embedding;
 mod feed_forward;
 mod head;
-mod layer;
 mod opening;
+mod plain;
 mod site;
 
 use dmlbench_kernels::{Activation, DType, Layer as Operation};
 
 pub(crate) use cell::Cell;
-pub(crate) use layer::whole_weight_gradient;
+pub(crate) use plain::whole_weight_gradient;
 pub(crate) use site::Site;
 
 use super::Model;
@@ -53,7 +53,7 @@ pub(crate) struct Parameters {
 
 /// What the backward pass leaves of a block's weight gradient.
 #[derive(Clone, Copy)]
-pub(crate) enum Wanted {
+pub(crate) enum GradientForm {
     Whole,
     /// That of one of its equal slices of outputs.
     Slice(usize),
@@ -65,7 +65,7 @@ pub(crate) enum Wanted {
 #[derive(Clone, Copy)]
 pub(crate) struct Halves {
     pub(crate) input: bool,
-    pub(crate) weights: Option<Wanted>,
+    pub(crate) weights: Option<GradientForm>,
 }
 
 /// What the last block scores its outputs against.
@@ -130,6 +130,6 @@ pub(crate) fn block<'a>(
         Operation::Dense { .. } => {
             Box::new(dense::Dense::new(layer, (rows, dtype), slices, program))
         }
-        Operation::Conv(_) | Operation::MaxPool(_) => Box::new(layer::Plain(layer)),
+        Operation::Conv(_) | Operation::MaxPool(_) => Box::new(plain::Plain(layer)),
     }
 }

@@ -52,10 +52,10 @@ pub(crate) fn names() -> impl Iterator<Item = &'static str> {
 pub(crate) fn config(text: &str) -> Option<Result<Config, String>> {
     let text = text.to_lowercase();
     let (name, given) = text.split_once(':').unwrap_or((&text, ""));
-    let letters = |name: &str| name.trim().replace(['-', '_'], "");
+    let without_dashes = |name: &str| name.trim().replace(['-', '_'], "");
     match PRESETS
         .iter()
-        .find(|preset| letters(preset.0) == letters(name))
+        .find(|preset| without_dashes(preset.0) == without_dashes(name))
     {
         Some(&(_, family, sizes, common)) => Some(of_sizes(family, &[sizes, common, given])),
         None => matches!(name.trim(), "gpt" | "llama").then(|| of_sizes(name.trim(), &[given])),

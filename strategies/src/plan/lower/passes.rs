@@ -8,7 +8,7 @@ use dmlbench_kernels::{Activation, DType};
 use super::updates::Updates;
 use crate::Spec;
 use crate::model::blocks::{
-    Block, Halves, Operands, Parameters, PerSample, Scoring, Site, Wanted, block,
+    Block, GradientForm, Halves, Operands, Parameters, PerSample, Scoring, Site, block,
 };
 use crate::plan::Plan;
 use crate::program::{Activity, Kernel, Lane, Life, Ops, Program, Slot};
@@ -44,7 +44,7 @@ pub(super) struct Boundary {
 }
 
 /// A block, and by layer the weights that are gathered for its forward and its backward pass.
-struct Link<'a> {
+struct PlacedBlock<'a> {
     block: Box<dyn Block + 'a>,
     gathered: [BTreeMap<usize, Unsharded>; 2],
 }
@@ -55,7 +55,7 @@ pub(super) struct Passes<'a> {
     rank: usize,
     updates: &'a Updates<'a>,
     layers: Range<usize>,
-    links: Vec<Link<'a>>,
+    blocks: Vec<PlacedBlock<'a>>,
     /// By layer: the gradients that each microbatch scatters.
     scattered: BTreeMap<usize, Unsharded>,
     /// From the input of the first layer to the output of the last.
@@ -120,7 +120,7 @@ impl<'a> Passes<'a> {
                     .collect()
             })
         }));
-        let link = |(layer, gathered)| Link {
+        let placed = |(layer, gathered)| PlacedBlock {
             block: block(
                 (model, layer),
                 site,
@@ -130,7 +130,7 @@ impl<'a> Passes<'a> {
             ),
             gathered,
         };
-        let links = layers.clone().zip(gathered).map(link).collect();
+        let blocks = layers.clone().zip(gathered).map(placed).collect();
         let weights = updates.parameters.flat.weights.len;
         Self {
             plan,
@@ -138,7 +138,7 @@ impl<'a> Passes<'a> {
             rank,
             updates,
             layers,
-            links,
+            blocks,
             scattered,
             boundaries,
             labels: PerSample::declare("labels", DType::I32, (rows, spec.data.sequence), program),
@@ -147,7 +147,7 @@ impl<'a> Passes<'a> {
         }
     }
 
-    pub(super) fn is_head(&self) -> bool {
+    pub(super) fn begins_model(&self) -> bool {
         self.layers.start == 0
     }
 
@@ -178,15 +178,15 @@ impl<'a> Passes<'a> {
         }
     }
 
-    fn link(&self, layer: usize) -> &Link<'a> {
-        &self.links[layer - self.layers.start]
+    fn placed(&self, layer: usize) -> &PlacedBlock<'a> {
+        &self.blocks[layer - self.layers.start]
     }
 
     /// The operands of a forward pass, or with a `piece` of a backward pass.
     fn at(&self, layer: usize, rows: usize, piece: Option<&Piece>) -> Operands {
         let (model, slots) = (&self.spec.model, &self.updates.parameters);
         let (lag, accumulate) = piece.map_or((0, false), |piece| (piece.lag, piece.accumulate));
-        let gathered = &self.link(layer).gathered[usize::from(piece.is_some())];
+        let gathered = &self.placed(layer).gathered[usize::from(piece.is_some())];
         let parameters = |layer: usize| {
             let held = &slots.held[&layer];
             let all = |lasting: Option<Slot>, passing: &BTreeMap<usize, Unsharded>| {
@@ -235,7 +235,7 @@ impl<'a> Passes<'a> {
         ops: &mut Ops,
     ) {
         let of = |layer: usize| {
-            self.link(layer).gathered[usize::from(activity == Activity::Backward)].values()
+            self.placed(layer).gathered[usize::from(activity == Activity::Backward)].values()
         };
         let overlaps = self.plan.overlap;
         let started = [
@@ -271,7 +271,7 @@ impl<'a> Passes<'a> {
                 labels,
                 batch: is_training.then_some(self.spec.data.batch),
             });
-            self.link(layer).block.forward(&at, scoring, ops);
+            self.placed(layer).block.forward(&at, scoring, ops);
         }
     }
 
@@ -305,7 +305,7 @@ impl<'a> Passes<'a> {
 
     /// The weights' gradient comes first, since it is what other ranks wait for.
     fn layer_backward(&self, layer: usize, piece: &Piece, ops: &mut Ops) {
-        let (updates, block) = (self.updates, &self.link(layer).block);
+        let (updates, block) = (self.updates, &self.placed(layer).block);
         let (work, at) = (piece.work, self.at(layer, piece.rows, Some(piece)));
         let completed = if work.completes {
             updates.completed_by(layer)
@@ -317,10 +317,10 @@ impl<'a> Passes<'a> {
             let wanted = match updates.factors.get(&layer) {
                 Some(factors) => {
                     let (u, v) = factors.own(piece.rows_before..piece.rows_before + piece.rows);
-                    Wanted::Factors(u, v)
+                    GradientForm::Factors(u, v)
                 }
-                None if completed.len() > 1 => Wanted::Slice(slice),
-                None => Wanted::Whole,
+                None if completed.len() > 1 => GradientForm::Slice(slice),
+                None => GradientForm::Whole,
             };
             let halves = Halves {
                 input: input && is_fused,

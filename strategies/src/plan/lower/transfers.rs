@@ -11,7 +11,7 @@ use crate::program::{Activity, Network, Op, Ops, RequestId, Slot};
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Payload {
     Activations,
-    /// From the head to the tail, which reads no data.
+    /// From the first stage to the last, which reads no data.
     Labels,
     /// Of a stage's input, to the previous stage.
     Gradients,
@@ -53,8 +53,8 @@ pub(super) struct Transfers<'a> {
     stages: &'a [Stage],
     /// Its place among those.
     stage: usize,
-    /// Whether labels go from stage to stage with the activations, and not straight to the tail.
-    /// Where transfers run in order or in a ring, that send would hold the head up for good.
+    /// Whether labels go from stage to stage with the activations, and not straight to the last.
+    /// Where transfers run in order or in a ring, that send would hold the first up for good.
     relays_labels: bool,
 }
 

@@ -98,7 +98,7 @@ impl<'a> Writer<'a> {
             return [Some(Part::Forward { rows, is_training }), None];
         }
         let (input, weights) = (pass.has_input_gradient(), pass.has_weight_gradient());
-        let is_early = input && !passes.is_head();
+        let is_early = input && !passes.begins_model();
         let before = Work {
             input: is_early,
             weights: is_early && weights && passes.is_fused(),

@@ -23,7 +23,7 @@ use crate::sync::{self, Share, Synchroniser};
 const CHANNELS: usize = 16;
 
 /// A bucket that this rank is a member of.
-pub(super) struct Own {
+pub(super) struct OwnBucket {
     index: usize,
     first_layer: usize,
     owned: Owned,
@@ -43,7 +43,7 @@ pub(super) struct Updates<'a> {
     /// By sharded layer.
     pub(super) teams: BTreeMap<usize, usize>,
     /// In the order in which the backward pass completes them.
-    buckets: Vec<Own>,
+    buckets: Vec<OwnBucket>,
     local_steps: Option<LocalSteps>,
     /// Tells every rank the norms of all buckets.
     share_norms: Option<Call>,
@@ -267,7 +267,7 @@ impl<'a> Updates<'a> {
                 }
             }
         });
-        self.buckets.push(Own {
+        self.buckets.push(OwnBucket {
             index,
             first_layer,
             owned,
@@ -293,7 +293,7 @@ impl<'a> Updates<'a> {
     }
 
     /// The buckets that are complete once `layer` has its gradient: one, its slices, or none.
-    pub(super) fn completed_by(&self, layer: usize) -> &[Own] {
+    pub(super) fn completed_by(&self, layer: usize) -> &[OwnBucket] {
         let start = self.buckets.partition_point(|own| own.first_layer > layer);
         &self.buckets[start..self.buckets.partition_point(|own| own.first_layer >= layer)]
     }
@@ -321,7 +321,7 @@ impl<'a> Updates<'a> {
         }
     }
 
-    fn update(&self, own: &Own, lane: Lane, ops: &mut Ops) {
+    fn update(&self, own: &OwnBucket, lane: Lane, ops: &mut Ops) {
         let update = (self.optimizer).update(&self.parameters, own.owned, self.gradient_scale());
         ops.kernel(Activity::Update, lane, update);
         if let Some(synchroniser) = &own.synchroniser {
@@ -336,14 +336,14 @@ impl<'a> Updates<'a> {
         }
     }
 
-    pub(super) fn after_gradient(&self, own: &Own, ops: &mut Ops) {
+    pub(super) fn after_gradient(&self, own: &OwnBucket, ops: &mut Ops) {
         if let Some(synchroniser) = own.synchroniser.as_ref().filter(|_| self.plan.overlap) {
             synchroniser.start(ops);
         }
     }
 
     /// The backward pass has no more use for the bucket's weights. `lane` writes its gradient.
-    pub(super) fn after_last_read(&self, own: &Own, lane: Lane, ops: &mut Ops) {
+    pub(super) fn after_last_read(&self, own: &OwnBucket, lane: Lane, ops: &mut Ops) {
         if self.is_eager && own.synchroniser.is_none() {
             self.update(own, lane, ops);
         }
