@@ -1,21 +1,25 @@
 //! The options of a training run. Their flags are also the keys of suites.
 
+mod choices;
 mod consistency;
 pub(crate) mod effect;
+mod parsers;
 
-use std::ops::{Bound, RangeBounds};
+use std::ops::Bound;
 use std::path::PathBuf;
-use std::str::FromStr;
 
-use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
-use clap::{Parser, ValueEnum};
-use dmlbench_collectives::{Algorithm, Operation};
+use clap::Parser;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use dmlbench_collectives::Algorithm;
 use dmlbench_kernels::{DeviceKind, Precision};
-use serde::{Deserialize, Serialize};
 use strum::VariantNames;
 
+pub use choices::{LrSchedule, OptimizerKind, Recompute, Sfb, Strategy};
 pub use consistency::{Consistency, Priority, Protocol, Topology};
+pub use parsers::PerStage;
+pub(crate) use parsers::{count, real};
 
+use self::parsers::allreduces;
 use crate::data::Source;
 use crate::model::Model;
 use crate::plan::Schedule;
@@ -26,104 +30,6 @@ const MOST_SAMPLES: u64 = 1 << 24;
 const MOST_STEPS: u64 = 10_000_000;
 pub(crate) const MOST_MICROBATCHES: u64 = 4096;
 pub(crate) const MOST_RANKS: u64 = 1 << 20;
-
-/// How training is spread over ranks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, strum::Display)]
-#[strum(serialize_all = "lowercase")]
-#[non_exhaustive]
-pub enum Strategy {
-    /// Data parallel: every rank holds the whole model
-    #[value(alias = "data")]
-    Vertical,
-    /// Pipeline parallel: the ranks are one pipeline
-    #[value(alias = "pipeline")]
-    Horizontal,
-    /// Several pipelines, each stage synchronised with its peers in the others
-    #[value(alias = "hybrid")]
-    Hove,
-    /// Vertical, with dense layers broadcasting sufficient factors in place of gradients
-    Sfb,
-}
-
-impl Strategy {
-    /// Whether the model is cut into stages.
-    #[doc(hidden)]
-    pub fn has_stages(self) -> bool {
-        matches!(self, Self::Horizontal | Self::Hove)
-    }
-}
-
-/// Which dense layers broadcast sufficient factors.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-#[non_exhaustive]
-pub enum Sfb {
-    /// None
-    Off,
-    /// All
-    On,
-    /// Those whose factors are fewer bytes than a ring allreduce of their gradient
-    Auto,
-}
-
-/// The rule that turns gradients into updates.
-#[derive(
-    Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum, strum::Display, Serialize, Deserialize,
-)]
-#[strum(serialize_all = "lowercase")]
-#[serde(rename_all = "lowercase")]
-#[value(rename_all = "lower")]
-#[non_exhaustive]
-pub enum OptimizerKind {
-    /// torch.optim.SGD
-    #[default]
-    Sgd,
-    /// torch.optim.AdamW
-    AdamW,
-}
-
-/// How the learning rate goes on after its warm-up.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-#[non_exhaustive]
-pub enum LrSchedule {
-    /// It stays
-    Constant,
-    /// It falls along half a cosine, to reach zero after the last step
-    Cosine,
-}
-
-/// What a transformer's backward pass computes again, so that the forward pass need not keep it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, strum::Display)]
-#[strum(serialize_all = "lowercase")]
-#[non_exhaustive]
-pub enum Recompute {
-    /// Nothing
-    None,
-    /// Attention, from its queries, keys and values
-    Selective,
-    /// Each layer, from its input
-    Full,
-}
-
-/// One number for each stage or cut, written as `2/5/9`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct PerStage(pub Vec<usize>);
-
-impl FromStr for PerStage {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let number = |word: &str| {
-            word.trim()
-                .parse()
-                .ok()
-                .filter(|n| (1..=MOST_RANKS as usize).contains(n))
-        };
-        let numbers: Option<Vec<usize>> = text.split('/').map(number).collect();
-        numbers
-            .map(Self)
-            .ok_or_else(|| "expected positive whole numbers, as in 2/5/9".to_owned())
-    }
-}
 
 /// What to train, and how. Start from [`Options::default`] or parse flags with [`clap::Parser`].
 #[derive(Clone, Debug, Parser)]
@@ -383,33 +289,5 @@ impl Options {
             Sfb::Off
         };
         self.sfb.unwrap_or(default)
-    }
-}
-
-fn allreduces() -> impl TypedValueParser<Value = Algorithm> {
-    let known = Algorithm::all().filter(|algorithm| algorithm.supports(Operation::Allreduce));
-    PossibleValuesParser::new(known.map(Algorithm::name)).try_map(|name| name.parse::<Algorithm>())
-}
-
-pub(crate) fn count(least: u64, most: u64) -> RangedU64ValueParser<usize> {
-    (least..=most).into()
-}
-
-pub(crate) fn real(
-    range: impl RangeBounds<f64> + Clone + Send + Sync + 'static,
-) -> impl TypedValueParser<Value = f64> {
-    move |text: &str| {
-        let bound = |bound, inclusive, exclusive| match bound {
-            Bound::Included(x) => format!(" {inclusive} {x}"),
-            Bound::Excluded(x) => format!(" {exclusive} {x}"),
-            Bound::Unbounded => String::new(),
-        };
-        let low = bound(range.start_bound(), "from", "above");
-        let high = bound(range.end_bound(), "to", "to below");
-        let number = text
-            .parse()
-            .ok()
-            .filter(|x: &f64| x.is_finite() && range.contains(x));
-        number.ok_or_else(|| format!("expected a number{low}{high}"))
     }
 }

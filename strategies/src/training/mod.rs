@@ -1,6 +1,7 @@
 //! The outer loop: choose a layout, warm up, train, test, tune, verify.
 
 mod log;
+mod migration;
 mod profile;
 mod snapshot;
 mod stepper;
@@ -279,7 +280,7 @@ impl Trainer<'_> {
         };
         if let Some(layout) = self.tuner.observe(&executor.plan.layout, &busy, &fits) {
             self.log.layouts.push((step, layout.clone()));
-            executor = snapshot::migrate(executor, rank, layout, step)?;
+            executor = migration::migrate(executor, rank, layout, step)?;
         }
         rank.clock.tick(rank.device, Activity::Tuning)?;
         Ok(executor)

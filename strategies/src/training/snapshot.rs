@@ -1,6 +1,5 @@
-//! A layer's state on the host: how it moves between ranks, and how it ends.
+//! The model's state on the host: compared among replicas, and gathered to be written.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use dmlbench_collectives::{Communicator, ReduceOp};
@@ -8,8 +7,7 @@ use itertools::Itertools;
 
 use super::Stepper;
 use crate::checkpoint::{self, Replica};
-use crate::engine::{Executor, Rank};
-use crate::plan::{Layout, Plan};
+use crate::engine::Rank;
 use crate::state::Snapshot;
 use crate::{Error, Result, keyed, weights};
 
@@ -17,61 +15,6 @@ use crate::{Error, Result, keyed, weights};
 const MESSAGE_LEN: usize = 1 << 24;
 /// Past the tags of a pipeline's own messages.
 const TAG: u16 = 1000;
-
-/// Moves to another layout after `steps` steps. Layers travel inside their group, with their
-/// optimizer's state.
-///
-/// Every rank calls it, with the pipeline empty. All go through the layers in the same order,
-/// so no two wait for each other.
-pub(super) fn migrate(
-    executor: Executor,
-    rank: &mut Rank,
-    layout: Layout,
-    steps: usize,
-) -> Result<Executor> {
-    let (comm, own) = (rank.comm.uncounted(), rank.comm.rank());
-    let mut kept = BTreeMap::new();
-    if let Some(position) = layout.position(own) {
-        let (old, new) = (
-            &executor.plan.layout.groups[position.group],
-            &layout.groups[position.group],
-        );
-        for (layer, description) in rank.spec.model.layers().iter().enumerate() {
-            let (from, to) = (old.holders(layer), new.holders(layer));
-            let source = |target: usize| from.start + target % from.len();
-            if from.contains(&own) {
-                let snapshot = executor.parameters.export(rank, layer)?;
-                for target in to
-                    .clone()
-                    .filter(|&target| from != to && source(target) == own)
-                {
-                    snapshot
-                        .parts()
-                        .try_for_each(|part| send(&comm, target, part))?;
-                }
-                kept.extend((from == to).then_some((layer, snapshot)));
-            } else if to.contains(&own) {
-                let weights = vec![0.0; description.parameters().len()];
-                let state = vec![weights.clone(); rank.spec.optimizer.state.len()];
-                let mut snapshot = Snapshot { weights, state };
-                snapshot
-                    .parts_mut()
-                    .try_for_each(|part| receive(&comm, source(own), part))?;
-                kept.insert(layer, snapshot);
-            }
-        }
-    }
-    rank.device.synchronize()?;
-    drop(executor);
-    let moved = Executor::new(Plan::new(rank.spec, layout), rank)?;
-    for (layer, snapshot) in kept {
-        moved.parameters.import(rank, layer, snapshot)?;
-    }
-    moved
-        .parameters
-        .set_steps_taken(rank.device, rank.spec.steps.before + steps)?;
-    Ok(moved)
-}
 
 impl Stepper {
     /// Checks that all holders of each layer have the same bits. Returns a checksum of the model,
@@ -183,13 +126,13 @@ fn pass_to_first(comm: &Communicator, from: usize, values: &[f32]) -> Result<Vec
     Ok(Vec::new())
 }
 
-fn send(comm: &Communicator, to: usize, values: &[f32]) -> Result<()> {
+pub(super) fn send(comm: &Communicator, to: usize, values: &[f32]) -> Result<()> {
     Ok(values
         .chunks(MESSAGE_LEN)
         .try_for_each(|chunk| comm.send(to, TAG, chunk.into()))?)
 }
 
-fn receive(comm: &Communicator, from: usize, values: &mut [f32]) -> Result<()> {
+pub(super) fn receive(comm: &Communicator, from: usize, values: &mut [f32]) -> Result<()> {
     let receive = |chunk: &mut [f32]| comm.receive(Some(from), TAG, chunk.into()).map(drop);
     Ok(values.chunks_mut(MESSAGE_LEN).try_for_each(receive)?)
 }
