@@ -266,6 +266,7 @@ impl Options {
     }
 
     /// A transformer's tokens in a sample, if the model is one.
+    #[doc(hidden)]
     pub fn tokens_per_sample(&self) -> Option<usize> {
         let default = self.model.default_sequence()?;
         Some(self.sequence.unwrap_or(default))
@@ -276,6 +277,7 @@ impl Options {
     }
 
     /// The floating-point operations of a step's products, with nothing computed twice.
+    #[doc(hidden)]
     pub fn step_flops(&self) -> f64 {
         self.model.sample_flops(self.rows_per_sample()) * self.batch as f64
     }

@@ -19,7 +19,7 @@ pub fn load(
 }
 
 /// The files at `path`, if it is an index of shards, or a folder of weights and their config.
-pub fn files(path: &Path) -> Option<Vec<PathBuf>> {
+pub(crate) fn files(path: &Path) -> Option<Vec<PathBuf>> {
     let mut files = pretrained::files(path).ok()?;
     let config = path.join(crate::model::transformer::config::FILE_NAME);
     files.extend(config.is_file().then_some(config));

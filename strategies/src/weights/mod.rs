@@ -14,8 +14,8 @@ use std::path::Path;
 
 use dmlbench_kernels::Activation;
 
-pub(crate) use file::{Reader, target};
-pub use file::{files, load, save};
+pub(crate) use file::{Reader, files, target};
+pub use file::{load, save};
 pub use layout::from_pytorch;
 pub use tensors::WeightsError;
 

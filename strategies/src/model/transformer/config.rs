@@ -49,7 +49,6 @@ const DROPOUTS: [&str; 4] = [
 ];
 
 /// The config that `path` is or holds, if it is either.
-#[doc(hidden)]
 pub fn config_file(path: &Path) -> Option<PathBuf> {
     let is_json = path
         .extension()
