@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
 use dmlbench_reports::printable;
-use dmlbench_strategies::data;
+use dmlbench_strategies::{data, weights};
 use indexmap::IndexMap;
 use itertools::{Itertools, iproduct};
 
@@ -30,7 +30,6 @@ const SUCCEEDS: [(&str, &str); 3] = [
     ("--checkpoint", "--resume-from"),
     ("--table", "--tuning"),
 ];
-const WEIGHTS: &str = "safetensors";
 /// The most symbolic links in a row, as in Linux.
 const MOST_LINKS: usize = 40;
 
@@ -78,12 +77,10 @@ impl NamedFile {
             Ok(file) => Identity::Inode(file.dev(), file.ino()),
             Err(_) => Identity::Unmade(resolved(&path)),
         };
-        let mut files = data::files(&self.path);
-        if self.is_written {
-            // Saving into a folder replaces its weights, and writes the config that was read.
-            files.retain(|file| self.path.is_dir() && file.extension() == Some(WEIGHTS.as_ref()));
-            files.push(self.path.clone());
-        }
+        let files = match self.is_written {
+            true => weights::replaced_by_saving(&self.path),
+            false => data::files(&self.path),
+        };
         files.into_iter().map(identity).collect()
     }
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::tensors::{self, WeightsError, in_file};
 use super::{pretrained, sequential};
-use crate::model::Model;
+use crate::model::{Model, config};
 
 /// Reads the parameters of `layers`, and no others, from files that hold all of `model`.
 pub fn load(
@@ -21,9 +21,20 @@ pub fn load(
 /// The files at `path`, if it is an index of shards, or a folder of weights and their config.
 pub(crate) fn files(path: &Path) -> Option<Vec<PathBuf>> {
     let mut files = pretrained::files(path).ok()?;
-    let config = path.join(crate::model::transformer::config::FILE_NAME);
-    files.extend(config.is_file().then_some(config));
+    files.extend(Some(path.join(config::FILE_NAME)).filter(|file| file.is_file()));
     (files != [path]).then_some(files)
+}
+
+/// What [`save`] to `path` would write, or keep from being read again. In a folder those are its
+/// weights, and never its config.
+pub fn replaced_by_saving(path: &Path) -> Vec<PathBuf> {
+    let mut replaced = vec![path.to_owned()];
+    if path.is_dir() {
+        replaced.push(path.join(pretrained::FILE_NAME));
+        replaced.extend(pretrained::files(path).unwrap_or_default());
+        replaced.dedup();
+    }
+    replaced
 }
 
 /// A transformer is saved with its config if `path` is a folder, or ends as one does.

@@ -15,7 +15,7 @@ use std::path::Path;
 use dmlbench_kernels::Activation;
 
 pub(crate) use file::{Reader, files, target};
-pub use file::{load, save};
+pub use file::{load, replaced_by_saving, save};
 pub use layout::from_pytorch;
 pub use tensors::WeightsError;
 

@@ -1,6 +1,6 @@
 //! Hugging Face's configs and folders, and files of tokens.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use dmlbench_strategies::model::Model;
 use dmlbench_strategies::{check, weights};
@@ -145,6 +145,21 @@ fn a_folder_is_written_with_the_names_and_shapes_that_were_read() {
                 .contains("another model's")
         );
     }
+}
+
+#[test]
+fn saving_into_a_folder_replaces_its_weights_and_not_its_config() {
+    let within = |folder: &Path| {
+        let replaced = weights::replaced_by_saving(folder);
+        let name = |file: &PathBuf| file.strip_prefix(folder).unwrap().display().to_string();
+        Vec::from_iter(replaced.iter().map(name))
+    };
+    let (empty, fixtures) = (tempfile::tempdir().unwrap(), Path::new(FIXTURES));
+    assert_eq!(within(empty.path()), ["", "model.safetensors"]);
+    assert_eq!(within(&fixtures.join("gpt2")), ["", "model.safetensors"]);
+    let shards = [1, 2, 3].map(|shard| format!("model-0000{shard}-of-00003.safetensors"));
+    assert_eq!(within(&fixtures.join("llama"))[2..], shards);
+    assert_eq!(within(&fixtures.join("gpt2/model.safetensors")), [""]);
 }
 
 #[test]
