@@ -2,12 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use dmlbench_collectives::run_threads;
-use dmlbench_kernels::{DeviceOptions, open};
+use dmlbench_kernels::DeviceKind::Cpu;
 use dmlbench_strategies::data::Source;
-use dmlbench_strategies::{Options, check, train};
+use dmlbench_strategies::{Options, check};
 
-use crate::runs::{Run, options, run, run_with};
+use crate::runs::{Run, attempt, options, run, run_with};
 
 pub(crate) fn resumed(ranks: usize, flags: &str, from: &Path) -> Run {
     let mut options = options(flags);
@@ -106,16 +105,9 @@ fn a_stored_checkpoint_resumes() {
 
 /// Why both the check and two ranks that were not checked refuse to train.
 fn refusals(options: &Options) -> [String; 2] {
-    let trained = run_threads(2, |comm| {
-        Ok(train(
-            options,
-            comm,
-            &mut *open(&DeviceOptions::default())?,
-        )?)
-    });
     [
         check(options, 2).unwrap_err().to_string(),
-        trained.unwrap_err().to_string(),
+        attempt(Cpu, 2, options).unwrap_err(),
     ]
 }
 

@@ -4,7 +4,7 @@
 use dmlbench_collectives::{Algorithm, Operation};
 use itertools::iproduct;
 
-use crate::runs::{distance, options, run, run_with};
+use crate::runs::{distance, run, run_model};
 
 /// Ranks, and the flags that lay them out.
 pub(crate) const LAYOUTS: &[(usize, &str)] = &[
@@ -97,17 +97,12 @@ fn large_layers_are_reduced_in_slices() {
 
 #[test]
 fn a_cnn_may_be_cut_anywhere() {
-    let cnn = |ranks, flags: &str| {
-        let mut options = options(flags);
-        options.model = CNN.parse().unwrap();
-        run_with(ranks, options)
-    };
-    let single = cnn(1, "");
+    let single = run_model(CNN, 1, "");
     for cut in 1..6 {
         let flags = format!("--strategy hove --groups 2 --cuts {cut} --microbatches 4 --sfb auto");
-        cnn(4, &flags).assert_matches(&single, &flags);
+        run_model(CNN, 4, &flags).assert_matches(&single, &flags);
     }
-    cnn(6, "--strategy horizontal").assert_matches(&single, "a layer for each stage");
+    run_model(CNN, 6, "--strategy horizontal").assert_matches(&single, "a layer for each stage");
 }
 
 #[test]
@@ -138,12 +133,7 @@ fn a_stage_may_have_no_weights() {
         "input 1x4x4; maxpool 2; dense 5",
         "input 1x4x4; maxpool 2; maxpool 2; dense 5",
     ] {
-        let with = |ranks, flags: &str| {
-            let mut options = crate::runs::options(flags);
-            options.model = model.parse().unwrap();
-            crate::runs::run_with(ranks, options)
-        };
-        let single = with(1, "");
+        let single = run_model(model, 1, "");
         for (ranks, flags) in [
             (2, "--strategy horizontal --cuts 1"),
             (
@@ -152,7 +142,7 @@ fn a_stage_may_have_no_weights() {
             ),
             (4, "--strategy hove --groups 2 --cuts 1"),
         ] {
-            with(ranks, flags).assert_matches(&single, flags);
+            run_model(model, ranks, flags).assert_matches(&single, flags);
         }
     }
 }

@@ -1,14 +1,12 @@
 //! What a run reports: bytes, memory, the split of its time, and how it ended.
 
 use clap::Parser;
-use dmlbench_collectives::run_threads;
-use dmlbench_kernels::{DeviceOptions, open};
-use dmlbench_strategies::{Options, Outcome, Verdict, train};
+use dmlbench_kernels::DeviceKind::Cpu;
+use dmlbench_strategies::{Options, Outcome, Verdict};
 
-use crate::runs::{options, run};
+use crate::runs::{WIDTHS, attempt, options, run, spec};
 
-/// Of the model that the tests train.
-const WIDTHS: [usize; 6] = [11, 19, 13, 17, 7, 5];
+/// Of [`options`].
 const BATCH: usize = 37;
 
 /// Values that all ranks send in a step: to neighbouring stages, and to peers.
@@ -58,9 +56,7 @@ fn a_stage_holds_only_its_own_layers_and_only_heads_hold_data() {
         "--model mlp:64-256-256-256-10 --batch 64 --steps 1 --strategy horizontal --cuts 1/2";
     let outcomes = run(3, flags).outcomes;
     for (rank, outcome) in outcomes.iter().enumerate() {
-        let planned = outcome
-            .plan
-            .memory(&crate::runs::spec(&options(flags)), rank);
+        let planned = outcome.plan.memory(&spec(&options(flags)), rank);
         let samples = if rank == 0 { 230.0 * 64.0 * 4.0 } else { 0.0 };
         let extra = outcome.peak_memory as f64 - planned - samples;
         assert!(
@@ -138,8 +134,7 @@ fn a_run_stops_at_its_target_or_says_that_it_missed() {
     );
 
     let wild = Options::parse_from("train --model mlp:8-8-8-3 --lr 1e20".split(' '));
-    let verdicts = run_threads(2, |comm| {
-        Ok(train(&wild, comm, &mut *open(&DeviceOptions::default())?)?.verdict)
-    });
-    assert_eq!(verdicts.unwrap(), [Verdict::Diverged; 2]);
+    let outcomes = attempt(Cpu, 2, &wild).unwrap();
+    let verdicts = outcomes.iter().map(|outcome| outcome.verdict);
+    assert_eq!(Vec::from_iter(verdicts), [Verdict::Diverged; 2]);
 }

@@ -2,9 +2,7 @@
 
 use dmlbench_strategies::model::Model;
 
-fn model(text: &str) -> Model {
-    text.parse().unwrap()
-}
+use crate::runs::model;
 
 #[test]
 fn named_models_have_their_published_sizes() {

@@ -8,12 +8,10 @@ use dmlbench_strategies::{LrSchedule, OptimizerKind, Options, check};
 use itertools::Itertools;
 
 use crate::equivalence::LAYOUTS;
-use crate::runs::{distance, options, run, run_with};
+use crate::runs::{WIDTHS, distance, options, run, run_with};
 
 pub(crate) const ADAMW: &str = "--optimizer adamw --lr 0.01 --beta1 0.8 --beta2 0.95 --eps 1e-4 \
      --weight-decay 0.1 --clip-norm 0.2 --lr-schedule cosine --lr-warmup 3 --steps 9";
-/// Of the model that the tests train.
-const WIDTHS: [usize; 6] = [11, 19, 13, 17, 7, 5];
 
 /// One batch, which every step takes.
 fn samples() -> Vec<(Vec<f64>, usize)> {

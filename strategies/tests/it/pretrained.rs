@@ -5,12 +5,8 @@ use std::path::{Path, PathBuf};
 use dmlbench_strategies::model::Model;
 use dmlbench_strategies::{check, weights};
 
-use crate::runs::{options, run};
+use crate::runs::{model, options, run};
 use crate::transformers::{FIXTURES, MODELS};
-
-fn model(text: &str) -> Model {
-    text.parse().unwrap()
-}
 
 fn load(path: &Path, model: &Model) -> Result<Vec<f32>, String> {
     let mut values = vec![0.0; model.parameters()];

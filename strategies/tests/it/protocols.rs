@@ -2,55 +2,11 @@
 
 use dmlbench_strategies::check;
 
-use crate::relaxed::{FULL_BATCH, gradient, initial};
-use crate::runs::{Run, distance, options, run};
+use crate::relaxed::{FULL_BATCH, descend, gradient};
+use crate::runs::{Run, distance, initial, options, run, run_model};
 
 /// Each worker loses a millisecond at random steps.
 pub(crate) const JITTER: &str = "--straggler-delay 0.001 --straggler-probability 0.3";
-
-impl Run {
-    pub(crate) fn bytes(&self) -> f64 {
-        self.outcomes
-            .iter()
-            .map(|outcome| outcome.sync_bytes.unwrap())
-            .sum()
-    }
-
-    pub(crate) fn count(&self, name: &str) -> usize {
-        self.outcomes
-            .iter()
-            .filter_map(|outcome| outcome.observations.counts.get(name))
-            .sum()
-    }
-
-    pub(crate) fn figure(&self, name: &str) -> f64 {
-        self.outcomes[0].observations.figures[name]
-    }
-
-    pub(crate) fn most_staleness(&self) -> usize {
-        *self
-            .outcomes
-            .iter()
-            .flat_map(|outcome| &outcome.observations.staleness)
-            .max()
-            .unwrap()
-    }
-
-    #[track_caller]
-    pub(crate) fn assert_weights(&self, expected: &[f32], what: &str) {
-        let apart = distance(&self.weights, expected);
-        assert!(apart < 1e-5, "{what}: the weights differ by {apart}");
-    }
-}
-
-/// w − 0.05·g.
-pub(crate) fn descend(weights: &[f32], gradient: &[f32]) -> Vec<f32> {
-    weights
-        .iter()
-        .zip(gradient)
-        .map(|(w, g)| w - 0.05 * g)
-        .collect()
-}
 
 #[test]
 fn without_slack_every_protocol_is_bsp() {
@@ -75,28 +31,22 @@ fn without_slack_every_protocol_is_bsp() {
 
 #[test]
 fn convolutions_push_values_beside_the_factors_of_dense_layers() {
-    let train = |ranks, flags| {
-        let mut options = options(flags);
-        options.model = "input 2x6x6; conv 3x3 channels 3; relu; maxpool 2; dense 5"
-            .parse()
-            .unwrap();
-        crate::runs::run_with(ranks, options)
-    };
+    let layers = "input 2x6x6; conv 3x3 channels 3; relu; maxpool 2; dense 5";
     for flags in [
         "--protocol server --push-factors",
         "--strategy sfb --graph complete",
     ] {
-        train(3, flags).assert_matches(&train(1, ""), flags);
+        run_model(layers, 3, flags).assert_matches(&run_model(layers, 1, ""), flags);
     }
 }
 
 #[test]
 fn bounded_delay_is_the_serial_delayed_recurrence() {
     for delay in [1, 3] {
-        let mut history = vec![initial()];
+        let mut history = vec![initial(&options("").model, 0)];
         for step in 0..6_usize {
             let gradient = gradient(&history[step.saturating_sub(delay)], 36);
-            history.push(descend(&history[step], &gradient));
+            history.push(descend(&history[step], 0.05, &gradient));
         }
         let flags = format!("{FULL_BATCH} --steps 6 --staleness {delay}");
         for (ranks, algo) in [

@@ -4,17 +4,10 @@ use std::ops::Range;
 
 use dmlbench_strategies::weights;
 
-use crate::runs::{distance, options, run, run_with};
+use crate::runs::{distance, initial, options, run, run_with};
 
 /// With these, every step sees the same rows.
 pub(crate) const FULL_BATCH: &str = "--data generated:36 --batch 36 --no-shuffle --momentum 0";
-
-pub(crate) fn initial() -> Vec<f32> {
-    let model = options("").model;
-    let mut values = vec![0.0; model.parameters()];
-    weights::initial(&model, 0, 0..model.layers().len(), &mut values);
-    values
-}
 
 /// The gradient at `at` over the first `rows` rows, from one step of one rank.
 pub(crate) fn gradient(at: &[f32], rows: usize) -> Vec<f32> {
@@ -28,10 +21,10 @@ pub(crate) fn gradient(at: &[f32], rows: usize) -> Vec<f32> {
         .collect()
 }
 
-fn descend(from: &[f32], gradient: &[f32]) -> Vec<f32> {
+pub(crate) fn descend(from: &[f32], rate: f32, gradient: &[f32]) -> Vec<f32> {
     from.iter()
         .zip(gradient)
-        .map(|(weight, slope)| weight - 0.2 * slope)
+        .map(|(weight, slope)| weight - rate * slope)
         .collect()
 }
 
@@ -40,14 +33,14 @@ fn descend(from: &[f32], gradient: &[f32]) -> Vec<f32> {
 #[test]
 fn pipedream_goes_backward_with_the_weights_that_it_went_forward_with() {
     let stages: [Range<usize>; 3] = [0..2, 2..4, 4..5];
-    let (model, mut history) = (options("").model, vec![initial()]);
+    let (model, mut history) = (options("").model, vec![initial(&options("").model, 0)]);
     for step in 0..7_usize {
         let mut seen = history[step].clone();
         for (stage, layers) in stages.iter().enumerate() {
             let range = model.parameter_range(layers.clone());
             seen[range.clone()].copy_from_slice(&history[step.saturating_sub(2 - stage)][range]);
         }
-        history.push(descend(&history[step], &gradient(&seen, 36)));
+        history.push(descend(&history[step], 0.2, &gradient(&seen, 36)));
     }
     let flags = format!("{FULL_BATCH} --lr 0.2 --steps 7 --cuts 2/4");
     for (ranks, layout) in [
@@ -79,12 +72,15 @@ fn groups_that_sync_every_k_steps_average_their_own_descents() {
             .map(|(all, first)| 2.0 * all - first)
             .collect()
     };
-    let mut expected = initial();
+    let mut expected = initial(&options("").model, 0);
     // Five steps with a period of three: the end of training averages too.
     for steps in [3, 2] {
         let (mut a, mut b) = (expected.clone(), expected);
         for _ in 0..steps {
-            (a, b) = (descend(&a, &first_half(&a)), descend(&b, &second_half(&b)));
+            (a, b) = (
+                descend(&a, 0.2, &first_half(&a)),
+                descend(&b, 0.2, &second_half(&b)),
+            );
         }
         expected = a.iter().zip(b).map(|(a, b)| (a + b) / 2.0).collect();
     }

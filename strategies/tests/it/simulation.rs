@@ -1,15 +1,16 @@
 //! The training simulator against closed forms and the engine, and the search against brute force.
 
 use clap::Parser;
-use dmlbench_collectives::run_threads;
 use dmlbench_collectives::simulation::{Topology, Wire};
-use dmlbench_kernels::{DeviceOptions, open};
+use dmlbench_kernels::DeviceKind::Cpu;
 use dmlbench_strategies::simulation::graph_sgd::Scheme;
 use dmlbench_strategies::simulation::{
     Candidate, Cluster, Compute, Kernel, Speed, search, simulate,
 };
-use dmlbench_strategies::{Options, Outcome, Strategy, train};
+use dmlbench_strategies::{Options, Outcome, Strategy};
 use itertools::iproduct;
+
+use crate::runs::attempt;
 
 const FOUR_EQUAL_LAYERS: &str = "--model mlp:512-512-512-512-512";
 
@@ -115,14 +116,7 @@ fn the_simulator_sends_the_bytes_that_the_engine_sends() {
         };
         let flags =
             format!("--model mlp:9-20-30-12-4 --batch 50 --steps 4 --eval-every 0 {layout}{algo}");
-        let options = options(&flags);
-        let real = run_threads(4, |comm| {
-            Ok(train(
-                &options,
-                comm,
-                &mut *open(&DeviceOptions::default())?,
-            )?)
-        });
+        let real = attempt(Cpu, 4, &options(&flags));
         let bytes = |outcome: &Outcome| (outcome.pipeline_bytes, outcome.sync_bytes);
         let simulated = outcomes(&flags, 4, &cluster(1e9, 1e9));
         assert!(

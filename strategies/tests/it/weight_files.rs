@@ -7,16 +7,10 @@ use dmlbench_strategies::model::Model;
 use dmlbench_strategies::{check, weights};
 use safetensors::SafeTensors;
 
-use crate::runs::{options, run_with};
+use crate::runs::{initial, options, run_with};
 
 const CNN: &str =
     "input 2x4x4; conv 3x3 pad 1, 3 channels; relu; maxpool 2; dense 5; relu; dense 2";
-
-fn initial(model: &Model, seed: u64) -> Vec<f32> {
-    let mut values = vec![0.0; model.parameters()];
-    weights::initial(model, seed, 0..model.layers().len(), &mut values);
-    values
-}
 
 #[test]
 fn a_stage_gets_its_part_of_the_same_weights() {
