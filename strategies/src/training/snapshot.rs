@@ -1,6 +1,5 @@
-//! A layer's state on the host: how it moves between ranks, and how it ends.
+//! The model's state on the host: compared among replicas, and gathered to be written.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
 use dmlbench_collectives::{Communicator, ReduceOp};
@@ -8,8 +7,7 @@ use itertools::Itertools;
 
 use super::Stepper;
 use crate::checkpoint::{self, Replica};
-use crate::engine::{Executor, Rank};
-use crate::plan::{Layout, Plan};
+use crate::engine::Rank;
 use crate::state::Snapshot;
 use crate::{Error, Result, keyed, weights};
 
@@ -18,75 +16,20 @@ const MESSAGE_LEN: usize = 1 << 24;
 /// Past the tags of a pipeline's own messages.
 const TAG: u16 = 1000;
 
-/// Moves to another layout after `steps` steps. Layers travel inside their group, with their
-/// optimizer's state.
-///
-/// Every rank calls it, with the pipeline empty. All go through the layers in the same order,
-/// so no two wait for each other.
-pub(super) fn migrate(
-    executor: Executor,
-    this: &mut Rank,
-    layout: Layout,
-    steps: usize,
-) -> Result<Executor> {
-    let (comm, rank) = (this.comm.uncounted(), this.comm.rank());
-    let mut kept = BTreeMap::new();
-    if let Some(position) = layout.position(rank) {
-        let (old, new) = (
-            &executor.plan.layout.groups[position.group],
-            &layout.groups[position.group],
-        );
-        for (layer, description) in this.spec.model.layers().iter().enumerate() {
-            let (from, to) = (old.holders(layer), new.holders(layer));
-            let source = |target: usize| from.start + target % from.len();
-            if from.contains(&rank) {
-                let snapshot = executor.parameters.export(this, layer)?;
-                for target in to
-                    .clone()
-                    .filter(|&target| from != to && source(target) == rank)
-                {
-                    snapshot
-                        .parts()
-                        .try_for_each(|part| send(&comm, target, part))?;
-                }
-                kept.extend((from == to).then_some((layer, snapshot)));
-            } else if to.contains(&rank) {
-                let weights = vec![0.0; description.parameters().len()];
-                let state = vec![weights.clone(); this.spec.optimizer.state.len()];
-                let mut snapshot = Snapshot { weights, state };
-                snapshot
-                    .parts_mut()
-                    .try_for_each(|part| receive(&comm, source(rank), part))?;
-                kept.insert(layer, snapshot);
-            }
-        }
-    }
-    this.device.synchronize()?;
-    drop(executor);
-    let moved = Executor::new(Plan::new(this.spec, layout), this)?;
-    for (layer, snapshot) in kept {
-        moved.parameters.import(this, layer, snapshot)?;
-    }
-    moved
-        .parameters
-        .set_steps_taken(this.device, this.spec.steps.before + steps)?;
-    Ok(moved)
-}
-
 impl Stepper {
     /// Checks that all holders of each layer have the same bits. Returns a checksum of the model,
     /// or `None` if a weight is not finite. Every rank calls it.
-    pub(super) fn verify(&self, this: &mut Rank) -> Result<Option<u64>> {
+    pub(super) fn verify(&self, rank: &mut Rank) -> Result<Option<u64>> {
         // For each layer the greatest hash and, complemented, the least; then "not finite".
-        let mut extremes = vec![i64::MIN; 2 * this.spec.model.depth() + 1];
+        let mut extremes = vec![i64::MIN; 2 * rank.spec.model.depth() + 1];
         let flag = extremes.len() - 1;
-        for layer in self.plan().layout.held(this.comm.rank(), &this.spec.model) {
-            let weights = self.export(this, layer)?.weights;
+        for layer in self.plan().layout.held(rank.comm.rank(), &rank.spec.model) {
+            let weights = self.export(rank, layer)?.weights;
             let hash = checksum(weights.iter().map(|weight| weight.to_bits().into())) as i64;
             (extremes[2 * layer], extremes[2 * layer + 1]) = (hash, !hash);
             extremes[flag] = extremes[flag].max(i64::from(weights.iter().any(|w| !w.is_finite())));
         }
-        this.comm.combine(&mut extremes, ReduceOp::Max)?;
+        rank.comm.combine(&mut extremes, ReduceOp::Max)?;
         if extremes[flag] == 1 {
             return Ok(None);
         }
@@ -103,24 +46,24 @@ impl Stepper {
     }
 
     /// Gathers the first group's weights on rank 0, which writes them. Every rank calls it.
-    pub(super) fn save(&self, this: &mut Rank, path: &Path) -> Result<()> {
-        let all = self.gather(this, 0, 0)?.weights;
-        if this.comm.rank() == 0 {
-            weights::save(path, &this.spec.model, &all)?;
+    pub(super) fn save(&self, rank: &mut Rank, path: &Path) -> Result<()> {
+        let all = self.gather(rank, 0, 0)?.weights;
+        if rank.comm.rank() == 0 {
+            weights::save(path, &rank.spec.model, &all)?;
         }
         Ok(())
     }
 
     /// Gathers the state after `steps` steps on rank 0, which writes it. Every rank calls it.
-    pub(super) fn checkpoint(&mut self, this: &mut Rank, path: &Path, steps: usize) -> Result<()> {
-        let (spec, comm) = (this.spec, this.comm.uncounted());
+    pub(super) fn checkpoint(&mut self, rank: &mut Rank, path: &Path, steps: usize) -> Result<()> {
+        let (spec, comm) = (rank.spec, rank.comm.uncounted());
         let settled = self
             .participant()
-            .map(|participant| participant.settle(this, steps));
+            .map(|participant| participant.settle(rank, steps));
         let served_velocity = settled.transpose()?.flatten();
         let mut replicas = Vec::new();
         for group in 0..spec.distinct_replicas(self.plan().layout.groups.len()) {
-            let mut state = self.gather(this, group, spec.optimizer.state.len())?;
+            let mut state = self.gather(rank, group, spec.optimizer.state.len())?;
             if let Some((velocity, served)) = state.state.first_mut().zip(served_velocity.clone()) {
                 *velocity = served;
             }
@@ -136,23 +79,23 @@ impl Stepper {
                 spec,
                 &self.plan().layout,
                 steps,
-                this.device.choices(),
-                this.feed.as_ref().map(|feed| feed.stamp(spec)),
+                rank.device.choices(),
+                rank.feed.as_ref().map(|feed| feed.stamp(spec)),
                 &replicas,
             )?;
         }
-        this.end_transfer()
+        rank.end_transfer()
     }
 
     /// A group's weights and so many parts of its optimizer's state on rank 0, and none elsewhere.
-    fn gather(&self, this: &mut Rank, group: usize, parts: usize) -> Result<Snapshot> {
-        let (comm, mut all) = (this.comm.uncounted(), Snapshot::default());
+    fn gather(&self, rank: &mut Rank, group: usize, parts: usize) -> Result<Snapshot> {
+        let (comm, mut all) = (rank.comm.uncounted(), Snapshot::default());
         all.state.resize(parts, Vec::new());
-        let held = self.plan().layout.held(comm.rank(), &this.spec.model);
-        for layer in 0..this.spec.model.depth() {
+        let held = self.plan().layout.held(comm.rank(), &rank.spec.model);
+        for layer in 0..rank.spec.model.depth() {
             let holder = self.plan().layout.groups[group].holders(layer).start;
-            let helps = this.spec.divides_layers() && held.contains(&layer);
-            let own = (comm.rank() == holder || helps).then(|| self.export(this, layer));
+            let helps = rank.spec.divides_layers() && held.contains(&layer);
+            let own = (comm.rank() == holder || helps).then(|| self.export(rank, layer));
             let mut own = own.transpose()?.unwrap_or_default();
             own.state.resize(parts, Vec::new());
             for (all, own) in all.parts_mut().zip(own.parts()) {
@@ -183,13 +126,13 @@ fn pass_to_first(comm: &Communicator, from: usize, values: &[f32]) -> Result<Vec
     Ok(Vec::new())
 }
 
-fn send(comm: &Communicator, to: usize, values: &[f32]) -> Result<()> {
+pub(super) fn send(comm: &Communicator, to: usize, values: &[f32]) -> Result<()> {
     Ok(values
         .chunks(MESSAGE_LEN)
         .try_for_each(|chunk| comm.send(to, TAG, chunk.into()))?)
 }
 
-fn receive(comm: &Communicator, from: usize, values: &mut [f32]) -> Result<()> {
+pub(super) fn receive(comm: &Communicator, from: usize, values: &mut [f32]) -> Result<()> {
     let receive = |chunk: &mut [f32]| comm.receive(Some(from), TAG, chunk.into()).map(drop);
     Ok(values.chunks_mut(MESSAGE_LEN).try_for_each(receive)?)
 }
