@@ -4,10 +4,10 @@ use std::ops::Range;
 
 use dmlbench_kernels::{DType, Place, ReduceOp};
 
-use crate::auto::{Fabric, Tuning};
+use crate::auto::Placement;
 use crate::error::require;
 use crate::plan::{Schedule, Shape, even_part};
-use crate::{Algorithm, Error, Graph, Operation, Result};
+use crate::{Algorithm, Error, Graph, Operation, Result, Tuning};
 
 /// The largest message, in bytes. MPI counts are 32-bit, so collectives split anything larger.
 const MESSAGE_LIMIT: usize = 1 << 30;
@@ -247,8 +247,8 @@ impl Collective {
     pub fn schedule(&self, ranks: usize, len: usize, dtype: DType) -> Result<Schedule> {
         self.check(ranks)?;
         self.check_lengths(ranks, len, &[])?;
-        let fabric = Fabric::new(ranks, ranks);
-        let chosen = Tuning::default().resolve(self, fabric, len * dtype.size(), Place::Host);
+        let placement = Placement::new(ranks, ranks);
+        let chosen = Tuning::default().resolve(self, placement, len * dtype.size(), Place::Host);
         let shape = chosen.shape(ranks);
         let plan = chosen.algorithm.plan(shape).ok_or_else(|| {
             Error::Invalid(format!(
@@ -300,7 +300,7 @@ impl Collective {
             algorithm: Algorithm::AUTO,
             ..self
         };
-        let apart = Fabric::new(ranks, ranks);
+        let apart = Placement::new(ranks, ranks);
         let Self { algorithm, .. } = Tuning::default().resolve(&auto, apart, bytes, Place::Host);
         Self { algorithm, ..self }
     }

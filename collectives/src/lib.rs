@@ -32,9 +32,9 @@ mod shared;
 #[doc(hidden)]
 pub mod simulation;
 mod transport;
+mod tuning;
 
 pub use algorithms::Algorithm;
-pub use auto::{Rule, Tuning};
 pub use collective::Collective;
 #[doc(hidden)]
 pub use communicator::Nccl;
@@ -49,3 +49,4 @@ pub use runtime::Traffic;
 pub use transport::{Link, run_threads};
 #[cfg(feature = "mpi")]
 pub use transport::{abort_mpi, mpi_library, run_mpi, run_mpi_through};
+pub use tuning::{Rule, Tuning};

@@ -4,7 +4,7 @@ use dmlbench_kernels::{Lease, Place, Span, SpanMut};
 use parking_lot::MutexGuard;
 
 use super::{Communicator, Membership, Request};
-use crate::auto::Fabric;
+use crate::auto::Placement;
 use crate::error::require;
 use crate::region::Region;
 use crate::runtime::{Engine, Held, Job, Runner};
@@ -99,16 +99,16 @@ impl Communicator {
     /// What `collective` runs as, if it gets the window that it may want.
     fn prefer(&self, collective: &Collective, bytes: usize, place: Place) -> Collective {
         let Membership {
-            fabric,
+            placement,
             nccl_obstacle,
             ..
         } = &*self.membership;
-        let has_nccl = place != Place::Host && self.allows_nccl && fabric.ranks > 1;
-        let fabric = Fabric {
+        let has_nccl = place != Place::Host && self.allows_nccl && placement.ranks > 1;
+        let placement = Placement {
             has_nccl: has_nccl && nccl_obstacle.get() == Some(&None),
-            ..*fabric
+            ..*placement
         };
-        self.tuning.resolve(collective, fabric, bytes, place)
+        self.tuning.resolve(collective, placement, bytes, place)
     }
 
     /// Like [`resolve`](Self::resolve), but it asks the other ranks if need be, so all call it.

@@ -19,10 +19,10 @@ use parking_lot::{Mutex, MutexGuard};
 use self::backoff::Backoff;
 pub use self::nccl::Nccl;
 pub use self::requests::{Completed, Request};
-use crate::auto::{Fabric, Tuning};
+use crate::auto::Placement;
 use crate::runtime::{Engine, Group, Traffic};
 use crate::transport::{Transport, World};
-use crate::{BoxError, Error, Result};
+use crate::{BoxError, Error, Result, Tuning};
 
 /// How often a waiting rank yields between two looks at whether another has returned.
 const YIELDS_PER_LOOK: u32 = 256;
@@ -67,7 +67,7 @@ struct Membership {
     members: Vec<usize>,
     /// For each member, a number that it has in common with the others of its node.
     nodes: Vec<usize>,
-    fabric: Fabric,
+    placement: Placement,
     /// Why they cannot use NCCL, once they have been asked.
     nccl_obstacle: OnceLock<Option<String>>,
 }
@@ -75,12 +75,12 @@ struct Membership {
 impl Membership {
     fn new(rank: usize, members: Vec<usize>, nodes: Vec<usize>) -> Arc<Self> {
         let distinct: HashSet<_> = nodes.iter().collect();
-        let fabric = Fabric::new(members.len(), distinct.len());
+        let placement = Placement::new(members.len(), distinct.len());
         Arc::new(Self {
             rank,
             members,
             nodes,
-            fabric,
+            placement,
             nccl_obstacle: OnceLock::new(),
         })
     }
@@ -147,7 +147,7 @@ impl Communicator {
 
     /// How many nodes they are spread over.
     pub fn nodes(&self) -> usize {
-        self.membership.fabric.nodes
+        self.membership.placement.nodes
     }
 
     /// The ranks on the same node as `rank`, in rising order.

@@ -7,10 +7,10 @@ use dmlbench_kernels::DType;
 use super::estimate::{Estimate, Profiles};
 use super::network::Network;
 use super::run::Pattern;
-use crate::auto::{Fabric, Tuning};
+use crate::auto::Placement;
 use crate::error::require;
 use crate::plan::{Schedule, even_part};
-use crate::{Algorithm, Collective, Error, Operation, Result};
+use crate::{Algorithm, Collective, Error, Operation, Result, Tuning};
 
 /// Something that some ranks do together.
 pub(super) enum Work {
@@ -52,9 +52,9 @@ impl Phases<'_> {
         let topology = &self.network.topology;
         let same_node = |a: &usize, b: &usize| topology.node(*a) == topology.node(*b);
         let nodes: Vec<&[usize]> = members.chunk_by(same_node).collect();
-        let fabric = Fabric::new(members.len(), nodes.len());
+        let placement = Placement::new(members.len(), nodes.len());
         let bytes = len * self.dtype.size();
-        let mut chosen = Tuning::default().resolve(collective, fabric, bytes, topology.place);
+        let mut chosen = Tuning::default().resolve(collective, placement, bytes, topology.place);
         if chosen.algorithm == Algorithm::SHM {
             require!(
                 nodes.len() == 1,
