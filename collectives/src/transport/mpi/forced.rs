@@ -7,9 +7,9 @@ use std::ffi::{CStr, c_int};
 
 use mpi::ffi;
 
-use super::transport::output;
+use super::calls::{call, output};
+use super::mpi_library;
 use super::variable::{Change, Variable};
-use super::{call, mpi_library};
 use crate::error::require;
 use crate::library_algorithm::open_mpi_version;
 use crate::{Error, LibraryAlgorithm, Result};

@@ -8,10 +8,9 @@ use std::ffi::{c_int, c_void};
 use dmlbench_kernels::Place;
 use mpi::ffi;
 
-use super::call;
+use super::calls::{Handle, address, call, output};
 use super::cuda_aware::is_cuda_aware;
 use super::operators::{Operators, datatype};
-use super::transport::{Handle, address, output};
 use crate::error::require;
 use crate::region::Region;
 use crate::runtime::{Context, Job, Progress, Runner};

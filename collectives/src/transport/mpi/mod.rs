@@ -5,6 +5,7 @@
 
 #![allow(unsafe_code)]
 
+mod calls;
 mod cuda_aware;
 mod forced;
 mod library;
@@ -13,7 +14,6 @@ mod transport;
 mod variable;
 mod window;
 
-use std::ffi::{CStr, c_int};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -149,34 +149,3 @@ impl World for Processes {
         Ok(())
     }
 }
-
-/// Turns the status of an MPI call into a result.
-#[inline]
-fn checked(call: &str, status: c_int) -> Result<()> {
-    if status == ffi::MPI_SUCCESS as c_int {
-        Ok(())
-    } else {
-        Err(failure(call, status))
-    }
-}
-
-#[cold]
-fn failure(call: &str, status: c_int) -> Error {
-    let mut text = [0u8; ffi::MPI_MAX_ERROR_STRING as usize + 1];
-    // SAFETY: the buffer has the size that MPI asks for.
-    unsafe { ffi::MPI_Error_string(status, text.as_mut_ptr().cast(), &mut 0) };
-    let text = CStr::from_bytes_until_nul(&text)
-        .unwrap_or_default()
-        .to_string_lossy();
-    Error::Transport(format!("{call} failed: {text}"))
-}
-
-/// Calls an MPI function and checks its status. The caller answers for the arguments: handles
-/// are live, and memory is a [`Region`](crate::region::Region) or outlives the call.
-macro_rules! call {
-    ($function:ident($($argument:expr),* $(,)?)) => {
-        // SAFETY: the module's invariant, and the macro's.
-        $crate::transport::mpi::checked(stringify!($function), unsafe { ffi::$function($($argument),*) })
-    };
-}
-use call;

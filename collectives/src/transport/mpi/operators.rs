@@ -5,8 +5,7 @@ use std::ffi::{c_int, c_void};
 use dmlbench_kernels::{DType, ReduceOp};
 use mpi::ffi;
 
-use super::call;
-use super::transport::{Handle, output};
+use super::calls::{Handle, call, output};
 use crate::Result;
 use crate::region::Region;
 

@@ -3,59 +3,22 @@
 //! The standard promises tags only up to 32,767. Where a library's bound is below our greatest,
 //! a group has further communicators, each for as many tags as the bound allows.
 
-use std::ffi::{c_int, c_void};
-use std::mem::MaybeUninit;
+use std::ffi::c_int;
 
-use dmlbench_kernels::Place;
 use mpi::ffi;
 use slab::Slab;
 
-use super::call;
+use super::calls::{Handle, address, call, is_reachable, output};
 use super::cuda_aware::is_cuda_aware;
 use super::forced;
 use super::library::Library;
 use super::window;
-use crate::error::require;
 use crate::gpu::{PinnedPool, StandIn};
 use crate::region::Region;
 use crate::runtime::Runner;
 use crate::shared::Window;
 use crate::transport::{Envelope, Tag, Ticket, Transport};
 use crate::{LibraryAlgorithm, Operation, Result};
-
-/// An MPI handle, which Open MPI makes a pointer.
-#[derive(Clone, Copy)]
-pub(super) struct Handle<T>(pub(super) T);
-
-// SAFETY: a handle is only a name, and MPI runs with MPI_THREAD_SERIALIZED.
-unsafe impl<T> Send for Handle<T> {}
-// SAFETY: as above.
-unsafe impl<T> Sync for Handle<T> {}
-
-/// The value that an MPI call writes through its last argument.
-#[inline]
-pub(super) fn output<T>(call: impl FnOnce(*mut T) -> Result<()>) -> Result<T> {
-    let mut value = MaybeUninit::zeroed();
-    call(value.as_mut_ptr())?;
-    // SAFETY: MPI's handles and statuses are plain C data, for which zeros are valid.
-    Ok(unsafe { value.assume_init() })
-}
-
-#[inline]
-fn is_reachable(region: Region) -> bool {
-    region.place() == Place::Host || is_cuda_aware()
-}
-
-/// The address to give MPI for `region`.
-#[inline]
-pub(super) fn address(region: Region) -> Result<*mut c_void> {
-    require!(
-        is_reachable(region),
-        "this MPI library cannot reach {}",
-        region.place()
-    );
-    Ok(region.address().cast())
-}
 
 struct Posted {
     request: Handle<ffi::MPI_Request>,

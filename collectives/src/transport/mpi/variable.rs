@@ -1,13 +1,12 @@
 //! The MPI library's control variables, through its tools interface.
 
-use std::ffi::{CStr, CString, c_int};
+use std::ffi::{CString, c_int};
 use std::ptr::null_mut;
 use std::sync::OnceLock;
 
 use mpi::ffi;
 
-use super::call;
-use super::transport::output;
+use super::calls::{call, output, until_zero};
 use crate::Result;
 
 /// The index of a control variable.
@@ -95,9 +94,4 @@ impl Drop for Change {
         call!(MPI_T_cvar_write(self.handle, (&raw const self.old).cast())).ok();
         call!(MPI_T_cvar_handle_free(&mut self.handle)).ok();
     }
-}
-
-fn until_zero(bytes: &[u8]) -> String {
-    let text = CStr::from_bytes_until_nul(bytes).unwrap_or_default();
-    text.to_string_lossy().into_owned()
 }

@@ -12,8 +12,7 @@ use std::path::{Path, PathBuf};
 use dmlbench_kernels::ALIGNMENT;
 use mpi::ffi;
 
-use super::call;
-use super::transport::{Handle, output};
+use super::calls::{Handle, call, output};
 use crate::region::Region;
 use crate::shared::Window;
 use crate::{Error, Result};
