@@ -126,6 +126,12 @@ impl Region {
         self.view(offset, other.dtype, other.len)
     }
 
+    /// Whether `other` has the same length, type and place.
+    #[inline]
+    pub(crate) fn is_like(self, other: Self) -> bool {
+        (self.len, self.dtype, self.place) == (other.len, other.dtype, other.place)
+    }
+
     /// How many bytes into this region `inner` starts, if it lies within it.
     #[inline]
     pub(crate) fn offset_of(self, inner: Self) -> Option<usize> {

@@ -36,9 +36,8 @@ impl Communicator {
     #[doc(hidden)]
     pub fn run_from(&self, collective: &Collective, input: Span, output: SpanMut) -> Result<()> {
         let (input, output) = (Region::reading(input), Region::of(output));
-        let kind = |region: Region| (region.len(), region.dtype(), region.place());
         require!(
-            kind(input) == kind(output),
+            input.is_like(output),
             "an input and its output must have one length, type and place"
         );
         let (engine, request) =
@@ -136,7 +135,7 @@ impl Communicator {
     }
 
     pub(crate) fn library(&self) -> Result<Option<Box<dyn Runner>>> {
-        Ok(self.engine()?.group(self.group).port.transport.library())
+        Ok(self.engine()?.transport(self.group).library())
     }
 
     fn enqueue(

@@ -86,12 +86,7 @@ impl Communicator {
         segment: usize,
     ) -> Result<Self> {
         let algorithm = LibraryAlgorithm::new(operation, name, segment)?;
-        let forced = self
-            .engine()?
-            .group(self.group)
-            .port
-            .transport
-            .forced(&algorithm)?;
+        let forced = self.engine()?.transport(self.group).forced(&algorithm)?;
         self.adopt(forced, self.on_nodes(self.membership.nodes.clone()))
     }
 
@@ -111,11 +106,7 @@ impl Communicator {
     }
 
     fn channel(&self, members: &[usize]) -> Result<Box<dyn Transport>> {
-        self.engine()?
-            .group(self.group)
-            .port
-            .transport
-            .subgroup(members)
+        self.engine()?.transport(self.group).subgroup(members)
     }
 
     fn adopt(&self, transport: Box<dyn Transport>, membership: Arc<Membership>) -> Result<Self> {

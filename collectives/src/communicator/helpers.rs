@@ -92,20 +92,25 @@ impl Communicator {
     /// `what` names it, as in "the case".
     pub fn agree(&self, what: &str, value: &str) -> Result<()> {
         let first = self.broadcast_bytes(0, value.into())?;
-        let agrees = first == value.as_bytes();
-        let mut dissenter = [if agrees { self.ranks() } else { self.rank() } as i64];
-        self.combine(&mut dissenter, ReduceOp::Min)?;
-        let dissenter = dissenter[0] as usize;
-        if dissenter == self.ranks() {
+        let differing = (first != value.as_bytes()).then_some(value);
+        let Some((dissenter, other)) = self.first_report(differing)? else {
             return Ok(());
-        }
-        let other = self.broadcast_bytes(dissenter, value.into())?;
-        let (first, other) = (
-            String::from_utf8_lossy(&first),
-            String::from_utf8_lossy(&other),
-        );
+        };
+        let first = String::from_utf8_lossy(&first);
         Err(Error::Mismatch(format!(
             "ranks disagree on {what}: rank 0 has {first}, but rank {dissenter} has {other}"
         )))
+    }
+
+    /// The lowest rank that has a `report`, and that report. All ranks call this.
+    pub(super) fn first_report(&self, report: Option<&str>) -> Result<Option<(usize, String)>> {
+        let mut first = [report.map_or(self.ranks(), |_| self.rank()) as i64];
+        self.combine(&mut first, ReduceOp::Min)?;
+        let first = first[0] as usize;
+        if first == self.ranks() {
+            return Ok(None);
+        }
+        let report = self.broadcast_bytes(first, report.unwrap_or_default().into())?;
+        Ok(Some((first, String::from_utf8_lossy(&report).into_owned())))
     }
 }

@@ -57,20 +57,16 @@ impl Communicator {
     /// What this rank has made of its node's window, unless some node got none. All ranks call
     /// this, so that all go on alike.
     pub(crate) fn on_every_node<T>(&self, made: Result<T>) -> Result<T> {
-        let (first, reason) = match &made {
+        let reason = match &made {
             _ if self.nodes() == 1 => return made,
-            Ok(_) => (self.ranks(), ""),
-            Err(Error::NoWindow(reason)) => (self.rank(), reason.as_str()),
+            Ok(_) => None,
+            Err(Error::NoWindow(reason)) => Some(reason.as_str()),
             Err(_) => return made,
         };
-        let mut first = [first as i64];
-        self.combine(&mut first, ReduceOp::Min)?;
-        let first = first[0] as usize;
-        if first == self.ranks() {
+        let Some((first, reason)) = self.first_report(reason)? else {
             return made;
-        }
-        let reason = self.broadcast_bytes(first, reason.into())?;
-        let (member, reason) = (self.members()[first], String::from_utf8_lossy(&reason));
+        };
+        let member = self.members()[first];
         Err(Error::NoWindow(format!(
             "on the node of rank {member}, {reason}"
         )))
@@ -103,7 +99,7 @@ impl Communicator {
         engine
             .windows
             .free(self.members(), ballot[3..].iter().map(|&used| used == 0));
-        let window = engine.group(self.group).port.transport.share(&sizes)?;
+        let window = engine.transport(self.group).share(&sizes)?;
         Ok(engine.windows.add(ballot[2], self.members(), window))
     }
 

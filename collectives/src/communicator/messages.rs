@@ -92,11 +92,7 @@ impl Communicator {
         self.check_peer(Some(to))?;
         check_size(data)?;
         let mut engine = self.engine()?;
-        let ticket = engine
-            .group(self.group)
-            .port
-            .transport
-            .send(to, tag, data)?;
+        let ticket = engine.transport(self.group).send(to, tag, data)?;
         if self.counted {
             engine.traffic.count(data);
         }
@@ -114,11 +110,7 @@ impl Communicator {
         self.check_peer(from)?;
         check_size(into)?;
         let mut engine = self.engine()?;
-        let ticket = engine
-            .group(self.group)
-            .port
-            .transport
-            .receive(from, tag, into)?;
+        let ticket = engine.transport(self.group).receive(from, tag, into)?;
         let request = engine.add_message(self.group, ticket, held);
         Ok((engine, request))
     }

@@ -145,9 +145,8 @@ impl Nccl {
         .check(ranks)?;
         collective.check_lengths(ranks, data.len(), counts)?;
         self.connection.check_place(data)?;
-        let form = |region: Region| (region.place(), region.dtype(), region.len());
         require!(
-            input.is_none_or(|input| form(input) == form(data)),
+            input.is_none_or(|input| input.is_like(data)),
             "the input must have the place, the type and the length of the output"
         );
         self.call(|engine| {

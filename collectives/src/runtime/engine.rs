@@ -10,7 +10,7 @@ use super::{Group, Traffic};
 use crate::Result;
 use crate::gpu::nccl::Connections;
 use crate::shared::Windows;
-use crate::transport::{Envelope, Ticket};
+use crate::transport::{Envelope, Ticket, Transport};
 
 /// What keeps a request's memory alive.
 pub(crate) enum Held {
@@ -88,6 +88,11 @@ impl Engine {
         &mut self.groups[index].0
     }
 
+    #[inline]
+    pub(crate) fn transport(&mut self, group: usize) -> &mut dyn Transport {
+        &mut *self.group(group).port.transport
+    }
+
     pub(crate) fn take_group(&mut self, index: usize) -> Group {
         self.groups.remove(index).0
     }
@@ -147,7 +152,7 @@ impl Engine {
             ticket,
         }) = self.messages.get(index)
         {
-            let Some(envelope) = self.group(group).port.transport.test(ticket)? else {
+            let Some(envelope) = self.transport(group).test(ticket)? else {
                 index += 1;
                 continue;
             };
