@@ -15,49 +15,68 @@ use crate::{Error, Operation, Result};
 
 const LATEST_KNOWN: (u32, u32) = (5, 0);
 
-/// An operation, its name in the component's variables, the algorithms that send whole chunks,
-/// and those that send segments.
-type Choices = (Operation, &'static str, &'static str, &'static str);
+/// The algorithms of one operation, by their names with spaces between them.
+#[derive(Clone, Copy, Debug)]
+struct Choices {
+    operation: Operation,
+    /// The operation's name in the component's variables.
+    #[cfg_attr(not(feature = "mpi"), expect(dead_code))]
+    function: &'static str,
+    /// Those that send whole chunks.
+    whole: &'static str,
+    /// Those that send segments.
+    segmented: &'static str,
+}
 
 const CHOICES: [Choices; 8] = [
-    (
-        Allreduce,
-        "allreduce",
-        "basic_linear nonoverlapping recursive_doubling ring rabenseifner",
-        "segmented_ring tree",
-    ),
-    (
-        Broadcast,
-        "bcast",
-        "basic_linear scatter_allgather scatter_allgather_ring",
-        "chain pipeline split_binary_tree binary_tree binomial knomial",
-    ),
-    (
-        Reduce,
-        "reduce",
-        "linear rabenseifner",
-        "chain pipeline binary binomial in_order_binary",
-    ),
-    (
-        Allgather,
-        "allgather",
-        "linear bruck recursive_doubling ring neighbor two_proc sparbit",
-        "",
-    ),
-    (
-        ReduceScatter,
-        "reduce_scatter_block",
-        "basic_linear recursive_doubling recursive_halving butterfly",
-        "",
-    ),
-    (
-        Alltoall,
-        "alltoall",
-        "linear pairwise modified_bruck linear_sync two_proc",
-        "",
-    ),
-    (Gather, "gather", "basic_linear binomial", "linear_sync"),
-    (Scatter, "scatter", "basic_linear binomial linear_nb", ""),
+    Choices {
+        operation: Allreduce,
+        function: "allreduce",
+        whole: "basic_linear nonoverlapping recursive_doubling ring rabenseifner",
+        segmented: "segmented_ring tree",
+    },
+    Choices {
+        operation: Broadcast,
+        function: "bcast",
+        whole: "basic_linear scatter_allgather scatter_allgather_ring",
+        segmented: "chain pipeline split_binary_tree binary_tree binomial knomial",
+    },
+    Choices {
+        operation: Reduce,
+        function: "reduce",
+        whole: "linear rabenseifner",
+        segmented: "chain pipeline binary binomial in_order_binary",
+    },
+    Choices {
+        operation: Allgather,
+        function: "allgather",
+        whole: "linear bruck recursive_doubling ring neighbor two_proc sparbit",
+        segmented: "",
+    },
+    Choices {
+        operation: ReduceScatter,
+        function: "reduce_scatter_block",
+        whole: "basic_linear recursive_doubling recursive_halving butterfly",
+        segmented: "",
+    },
+    Choices {
+        operation: Alltoall,
+        function: "alltoall",
+        whole: "linear pairwise modified_bruck linear_sync two_proc",
+        segmented: "",
+    },
+    Choices {
+        operation: Gather,
+        function: "gather",
+        whole: "basic_linear binomial",
+        segmented: "linear_sync",
+    },
+    Choices {
+        operation: Scatter,
+        function: "scatter",
+        whole: "basic_linear binomial linear_nb",
+        segmented: "",
+    },
 ];
 
 /// One of Open MPI's algorithms for one operation, with its segment size.
@@ -71,7 +90,9 @@ pub struct LibraryAlgorithm {
 impl LibraryAlgorithm {
     /// Takes the name in any letter case, with hyphens or underscores.
     pub fn new(operation: Operation, name: &str, segment: usize) -> Result<Self> {
-        let choices = CHOICES.into_iter().find(|choices| choices.0 == operation);
+        let choices = CHOICES
+            .into_iter()
+            .find(|choices| choices.operation == operation);
         let choices = choices.ok_or_else(|| {
             Error::Invalid(format!("MPI has no choice of algorithm for {operation}"))
         })?;
@@ -91,13 +112,13 @@ impl LibraryAlgorithm {
     }
 
     pub(crate) fn operation(&self) -> Operation {
-        self.choices.0
+        self.choices.operation
     }
 
     /// The names that the library of this description has for the operation, if they are known.
     pub fn names(&self, library: &str) -> Option<Vec<&'static str>> {
         let version = open_mpi_version(library).filter(|&version| version <= LATEST_KNOWN)?;
-        let (_, _, whole, segmented) = self.choices;
+        let (whole, segmented) = (self.choices.whole, self.choices.segmented);
         let names = whole.split_whitespace().chain(segmented.split_whitespace());
         Some(
             names
@@ -138,7 +159,7 @@ impl LibraryAlgorithm {
 
     /// Whether the segment size can matter.
     pub fn takes_segments(&self) -> bool {
-        !self.choices.2.split(' ').any(|name| name == self.name)
+        !self.choices.whole.split(' ').any(|name| name == self.name)
     }
 
     /// What Open MPI runs instead on `len` elements, if those are too few for this algorithm.
@@ -170,7 +191,7 @@ impl LibraryAlgorithm {
                 ("reduce", "binomial"),
                 ("bcast", "binomial"),
             ],
-            (_, name) => vec![(self.choices.1, name)],
+            (_, name) => vec![(self.choices.function, name)],
         }
     }
 }

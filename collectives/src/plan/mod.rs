@@ -93,7 +93,7 @@ impl Shape {
     }
 
     /// How many values a reduction combines: the divisor of an average.
-    pub fn contributions(&self) -> usize {
+    pub(crate) fn contributions(&self) -> usize {
         match self.operation {
             Operation::Mix => self.graph.offsets(self.ranks).len() + 1,
             _ => self.workers(),

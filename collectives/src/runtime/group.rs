@@ -46,7 +46,7 @@ struct Queued {
 }
 
 /// Mail that has been announced, and may still be arriving.
-struct Message {
+struct Mail {
     source: usize,
     tag: Tag,
     ticket: Ticket,
@@ -62,7 +62,7 @@ pub(crate) struct Group {
     /// Only the first runs, so that all ranks agree on what a message belongs to.
     queue: VecDeque<Queued>,
     spare_counts: Vec<Vec<usize>>,
-    inbox: Vec<Message>,
+    inbox: Vec<Mail>,
     /// How the latest counted collective moved its data.
     pub(crate) path: Option<&'static str>,
 }
@@ -187,7 +187,7 @@ impl Group {
             let mut bytes = vec![0; envelope.bytes];
             let into = Region::of(bytes.as_mut_slice().into());
             let ticket = transport.receive(Some(envelope.source), tag, into)?;
-            self.inbox.push(Message {
+            self.inbox.push(Mail {
                 source: envelope.source,
                 tag,
                 ticket,
@@ -201,7 +201,7 @@ impl Group {
                 continue;
             }
             if transport.test(message.ticket)?.is_some() {
-                let Message { source, bytes, .. } = self.inbox.remove(index);
+                let Mail { source, bytes, .. } = self.inbox.remove(index);
                 return Ok(Some((source, bytes)));
             }
             delayed.push(message.source);

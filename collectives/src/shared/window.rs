@@ -67,7 +67,7 @@ impl Entry {
 pub(crate) struct Windows {
     pub(super) entries: Vec<Entry>,
     next_id: i64,
-    /// What a counted call has done without a window that it wanted, since that was last asked.
+    /// Why a counted call has done without a window, if one has since that was last asked.
     pub(crate) fallback: Option<Arc<str>>,
 }
 

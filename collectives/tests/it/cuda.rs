@@ -1,4 +1,4 @@
-//! Buffers on a GPU, which the ranks share. `ci/gpu-check.sh` runs the tests that need one.
+//! Buffers on a GPU, which the ranks share. `ci/gpu-tests.sh` runs these on the emulator.
 
 use dmlbench_collectives::{
     Algorithm, Collective, Communicator, Operation, Rule, Tuning, run_threads,
