@@ -276,8 +276,9 @@ impl Collective {
             operation == Operation::Allgather,
             "{operation} takes no counts"
         );
+        let total = counts.iter().copied().try_fold(0, usize::checked_add);
         require!(
-            counts.len() == ranks && counts.iter().sum::<usize>() == len,
+            counts.len() == ranks && total == Some(len),
             "the counts {counts:?} are not one per rank of {ranks}, adding up to {len} elements"
         );
         Ok(())

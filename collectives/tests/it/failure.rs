@@ -124,3 +124,19 @@ fn impossible_collectives_are_refused_with_the_alternatives() {
             .contains("needs the MPI transport")
     );
 }
+
+#[test]
+fn counts_that_do_not_fill_the_buffer_are_refused() {
+    for counts in [[1, 2], [usize::MAX, 3]] {
+        let ended = run_threads(2, |world| {
+            let allgather = Collective::allgather(Algorithm::RING);
+            Ok(world.run_uneven(&allgather, [0f32; 2].as_mut_slice().into(), &counts)?)
+        });
+        assert!(
+            ended
+                .unwrap_err()
+                .to_string()
+                .contains("adding up to 2 elements")
+        );
+    }
+}
