@@ -6,7 +6,7 @@ use dmlbench_collectives::{
 use dmlbench_kernels::{Buffer, DType, DeviceKind, Mark, Place};
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::{Outcome, values};
+use crate::{Outcome, assert_fails, values};
 
 /// Every algorithm but the two libraries', over the communicator and over an emulated link.
 fn our_algorithms(world: &Communicator, paths: &[&str]) -> Outcome {
@@ -67,7 +67,7 @@ fn allreduce_with_nccl(world: &Communicator, place: Place) -> Outcome {
 #[test]
 fn nccl_refuses_host_memory() {
     let refusal = run_threads(2, |world| allreduce_with_nccl(world, Place::Host));
-    assert!(refusal.unwrap_err().to_string().contains("--device cuda"));
+    assert_fails(refusal, "--device cuda");
 }
 
 #[test]
@@ -76,12 +76,7 @@ fn nccl_runs_on_one_rank_and_refuses_a_shared_gpu() {
     let _gpu = take_gpus(1);
     run_threads(1, |world| values::on_a_gpu(world, Algorithm::NCCL, 0)).unwrap();
     let refusal = run_threads(2, |world| allreduce_with_nccl(world, Place::Cuda(0)));
-    assert!(
-        refusal
-            .unwrap_err()
-            .to_string()
-            .contains("ranks 0 and 1 share one")
-    );
+    assert_fails(refusal, "ranks 0 and 1 share one");
 }
 
 /// The use of so many GPUs, if there are that many. Two tests' NCCL calls must not share one.

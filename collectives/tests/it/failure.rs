@@ -2,7 +2,7 @@
 
 use dmlbench_collectives::{Algorithm, Collective, Communicator, Operation, run_threads};
 
-use crate::Outcome;
+use crate::{Outcome, assert_fails};
 
 pub(crate) fn allreduce(communicator: &Communicator, algorithm: Algorithm, len: usize) -> Outcome {
     let mut values = vec![1f32; len];
@@ -81,7 +81,7 @@ fn a_broadcast_through_shared_memory_compares_lengths() {
             let broadcast = Collective::broadcast(Algorithm::SHM, 0);
             Ok(world.run(&broadcast, values.as_mut_slice().into())?)
         });
-        assert!(ended.unwrap_err().to_string().contains("disagree"));
+        assert_fails(ended, "disagree");
     }
 }
 
@@ -109,20 +109,9 @@ fn impossible_collectives_are_refused_with_the_alternatives() {
     assert!(refusal(Collective::broadcast(Algorithm::TREE, 4)).contains("0 to 3"));
     assert!(refusal(Collective::allreduce(Algorithm::RING).servers(1)).contains("only `ps`"));
     assert!(refusal(Collective::allreduce(Algorithm::PS).servers(4)).contains("none of 4"));
-    assert!(
-        "rnig"
-            .parse::<Algorithm>()
-            .unwrap_err()
-            .to_string()
-            .contains("ring, tree")
-    );
+    assert_fails("rnig".parse::<Algorithm>(), "ring, tree");
     let without_mpi = run_threads(2, |communicator| allreduce(communicator, Algorithm::MPI, 1));
-    assert!(
-        without_mpi
-            .unwrap_err()
-            .to_string()
-            .contains("needs the MPI transport")
-    );
+    assert_fails(without_mpi, "needs the MPI transport");
 }
 
 #[test]
@@ -132,11 +121,6 @@ fn counts_that_do_not_fill_the_buffer_are_refused() {
             let allgather = Collective::allgather(Algorithm::RING);
             Ok(world.run_uneven(&allgather, [0f32; 2].as_mut_slice().into(), &counts)?)
         });
-        assert!(
-            ended
-                .unwrap_err()
-                .to_string()
-                .contains("adding up to 2 elements")
-        );
+        assert_fails(ended, "adding up to 2 elements");
     }
 }

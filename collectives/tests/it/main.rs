@@ -22,3 +22,9 @@ mod values;
 
 /// What a rank's closure returns.
 type Outcome<T = ()> = Result<T, dmlbench_collectives::BoxError>;
+
+#[track_caller]
+fn assert_fails<T: std::fmt::Debug>(result: dmlbench_collectives::Result<T>, cause: &str) {
+    let error = result.unwrap_err().to_string();
+    assert!(error.contains(cause), "{error}");
+}

@@ -6,6 +6,8 @@ use dmlbench_collectives::simulation::{
 use dmlbench_collectives::{Algorithm, Collective, Operation};
 use dmlbench_kernels::DType;
 
+use crate::assert_fails;
+
 const LATENCY: f64 = 50e-6;
 const BANDWIDTH: f64 = 125e6;
 const LEN: usize = 1 << 20;
@@ -175,10 +177,5 @@ fn a_librarys_call_is_refused() {
         LEN,
         DType::F32,
     );
-    assert!(
-        error
-            .unwrap_err()
-            .to_string()
-            .contains("cannot be simulated")
-    );
+    assert_fails(error, "cannot be simulated");
 }

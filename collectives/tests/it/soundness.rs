@@ -8,6 +8,8 @@ use std::time::Duration;
 use dmlbench_collectives::{Algorithm, Collective, run_threads};
 use dmlbench_kernels::DType;
 
+use crate::assert_fails;
+
 #[test]
 fn after_an_abort_no_peer_writes_to_the_buffer() {
     const LEN: usize = 3 << 20;
@@ -53,7 +55,7 @@ fn ranks_with_different_types_do_not_share_out_one_window() {
         let mut lease = world.shared_arena(dtype, len)?.lease(..)?;
         Ok(world.run(&Collective::allreduce(Algorithm::SHM), lease.span_mut())?)
     });
-    assert!(ended.unwrap_err().to_string().contains("disagree"));
+    assert_fails(ended, "disagree");
 }
 
 #[test]
@@ -64,10 +66,5 @@ fn one_ranks_arena_never_becomes_anothers_staging_memory() {
         }
         crate::failure::allreduce(world, Algorithm::HIERARCHICAL, 10_000)
     });
-    assert!(
-        ended
-            .unwrap_err()
-            .to_string()
-            .contains("disagree on the call")
-    );
+    assert_fails(ended, "disagree on the call");
 }

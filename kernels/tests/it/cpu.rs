@@ -84,13 +84,7 @@ fn tokens_and_labels_outside_the_vocabulary_name_nothing() {
         &inputs,
         vec![parts.as_mut_slice().into()],
     );
-    let finish = Operation::LossFinish {
-        of,
-        ranks: 1,
-        scored: 5,
-        weight: 1.0,
-        gradient_scale: Some(2.0),
-    };
+    let finish = transformer::whole_loss(of, 2.0);
     let outputs = vec![logits.as_mut_slice().into(), totals.as_mut_slice().into()];
     run(finish, &[parts.as_slice().into(), tokens], outputs);
     let mut expected = [[1.0, 1.0, 0.0]; 5];

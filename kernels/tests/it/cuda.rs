@@ -224,13 +224,7 @@ fn transformers_run_on_two_lanes_of_a_graph(device: &mut dyn Device) {
         Operation::Activate(gated),
         Operation::ActivateBackward(gated),
         Operation::LossParts(logits),
-        Operation::LossFinish {
-            of: logits,
-            ranks: 1,
-            scored: rows,
-            weight: 1.0,
-            gradient_scale: Some(0.5),
-        },
+        transformer::whole_loss(logits, 0.5),
     ] {
         const LAUNCHES: usize = 3;
         let [mut direct, mut main, mut side] =
@@ -284,13 +278,7 @@ fn long_transformer_operands_take_several_rounds() {
             accumulate: [false; 2],
         },
         Operation::LossParts(logits),
-        Operation::LossFinish {
-            of: logits,
-            ranks: 1,
-            scored: 6,
-            weight: 1.0,
-            gradient_scale: Some(0.5),
-        },
+        transformer::whole_loss(logits, 0.5),
     ];
     for precision in [Precision::Fp32, Precision::Bf16] {
         reference::verify(

@@ -1,5 +1,6 @@
 //! Tests of the kernels through the public interface.
 
+mod buffers;
 mod cpu;
 #[cfg(feature = "cuda")]
 mod cuda;

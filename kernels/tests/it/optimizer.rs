@@ -9,8 +9,8 @@ use dmlbench_kernels::{
     SquaredNorm, Step, Update, bf16,
 };
 
+use crate::buffers::{doubles, download, upload};
 use crate::reference::RULES;
-use crate::special_values::{download, upload};
 
 const RATE: Rate = Rate {
     peak: 0.05,
@@ -174,11 +174,6 @@ pub(crate) fn many_scalars(device: &mut dyn Device) -> Vec<u64> {
         }
     }
     bits
-}
-
-fn doubles(device: &mut dyn Device, buffer: &Buffer) -> Vec<f64> {
-    device.synchronize().unwrap();
-    buffer.span().to_vec().unwrap()
 }
 
 /// All but the count is NaN, since none of it may be read.

@@ -1,38 +1,17 @@
 //! What every device does with NaN, infinities and indices out of range.
 
 use dmlbench_kernels::{
-    Activation, Buffer, CrossEntropy, DType, Device, Element, Forward, Gather, Image, Layer, Pool,
-    ReduceOp, Reduction,
+    Activation, CrossEntropy, Device, Forward, Gather, Image, Layer, Pool, ReduceOp, Reduction,
 };
 use strum::VariantArray;
+
+use crate::buffers::{activations, download, upload};
 
 pub(crate) fn check_all(device: &mut dyn Device) {
     nan_survives_layers(device);
     nan_survives_reductions(device);
     the_loss_handles_extremes(device);
     a_row_outside_the_table_is_nan(device);
-}
-
-pub(crate) fn upload<T: Element>(device: &mut dyn Device, values: &[T]) -> Buffer {
-    device.upload(values.into()).unwrap()
-}
-
-/// Uploads in the type of the device's activations.
-pub(crate) fn activations(device: &mut dyn Device, values: &[f32]) -> Buffer {
-    let wide = upload(device, values);
-    let mut narrow = device
-        .alloc(device.info().precision.dtype(), values.len())
-        .unwrap();
-    device.copy(wide.span(), narrow.span_mut()).unwrap();
-    device.synchronize().unwrap();
-    narrow
-}
-
-pub(crate) fn download(device: &mut dyn Device, buffer: &Buffer) -> Vec<f32> {
-    let mut wide = device.alloc(DType::F32, buffer.len()).unwrap();
-    device.copy(buffer.span(), wide.span_mut()).unwrap();
-    device.synchronize().unwrap();
-    wide.span().to_vec().unwrap()
 }
 
 fn nan_survives_layers(device: &mut dyn Device) {

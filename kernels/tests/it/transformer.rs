@@ -7,8 +7,8 @@ use dmlbench_kernels::transformer::{
 };
 use dmlbench_kernels::{Buffer, DType, Device, Kernel};
 
+use crate::buffers::{activations, download, upload};
 use crate::reference::verify;
-use crate::special_values::{activations, download, upload};
 
 const NORMS: [NormKind; 2] = [NormKind::Layer, NormKind::Rms];
 const NONLINEARITIES: [NonlinearityKind; 3] = [
@@ -134,6 +134,17 @@ fn nonlinearities() -> Vec<Operation> {
     operations
 }
 
+/// The loss of every row, on a rank that has the whole vocabulary.
+pub(crate) fn whole_loss(of: Logits, gradient_scale: f32) -> Operation {
+    Operation::LossFinish {
+        of,
+        ranks: 1,
+        scored: of.rows,
+        weight: 1.0,
+        gradient_scale: Some(gradient_scale),
+    }
+}
+
 fn losses() -> Vec<Operation> {
     // Rows, columns, those before the padding, the rank and the ranks.
     let shapes = [
@@ -216,13 +227,7 @@ fn nan_survives(device: &mut dyn Device) {
         Operation::Attend(heads),
         Operation::AttendBackward(heads),
         Operation::LossParts(logits),
-        Operation::LossFinish {
-            of: logits,
-            ranks: 1,
-            scored: rows,
-            weight: 1.0,
-            gradient_scale: Some(1.0),
-        },
+        whole_loss(logits, 1.0),
     ];
     for kind in NORMS {
         let of = Norm {
