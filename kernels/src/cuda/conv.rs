@@ -8,8 +8,9 @@ use std::rc::Rc;
 
 use cudarc::cudnn::sys::cudnnBackendHeurMode_t::{CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK};
 
+use super::conv_graph::{ConvShape, Fusion, Unknown};
 use super::descriptor::Descriptor;
-use super::dnn::{self, ConvShape, Dnn, Executable, Fusion, Unknown};
+use super::dnn::{self, Dnn, Executable};
 use super::lane::Lane;
 use super::launch::{Tensor, WIDEST_LOAD};
 use super::tune::{Context, Methods};

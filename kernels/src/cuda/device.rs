@@ -1,8 +1,8 @@
 //! [`Device`] for one rank on one GPU.
 
 use super::conv::{Convolutions, Pass};
+use super::conv_graph::Unknown;
 use super::dense::{Finish, Products};
-use super::dnn::Unknown;
 use super::gpu::{self, Gpu};
 use super::launch::Tensor;
 use super::queue::{MAIN_LANE, Queue};

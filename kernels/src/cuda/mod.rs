@@ -9,6 +9,7 @@
 mod blas;
 mod compile;
 mod conv;
+mod conv_graph;
 mod dense;
 mod descriptor;
 mod device;
