@@ -28,7 +28,6 @@ if [ "$1" = dmlbench ] && ! (cd "$caller" && command -v dmlbench >/dev/null); th
 fi
 
 export LD_LIBRARY_PATH=$emulator/lib:$nvidia/cu13/lib:$nvidia/cudnn/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
-export EMULATED_GPUS=${EMULATED_GPUS:-${SIM_GPUS:-}}
 export EMULATED_GPU_CACHE=$root/target/emulated-gpu/kernels
 mkdir -p "$EMULATED_GPU_CACHE"
 cd "$caller"

@@ -11,7 +11,7 @@ source ci/emulator/install.sh
 
 install_build_dependencies
 build_emulator all tests
-unset CUDA_VISIBLE_DEVICES EMULATED_GPUS SIM_GPUS
+unset CUDA_VISIBLE_DEVICES EMULATED_GPUS
 cargo_test=(ci/emulated-gpu.sh cargo test --profile "${PROFILE:-release}" --locked --workspace)
 
 stage_emulator() { ci/emulated-gpu.sh "$emulator/scenarios"; }
