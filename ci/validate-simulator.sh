@@ -14,6 +14,7 @@ if [ $# -ne 2 ] || ! [[ $1 =~ ^(cores|network)$ ]]; then
 fi
 root=$(realpath "$(dirname "$0")/..")
 dmlbench=${DMLBENCH:-$root/target/release/dmlbench}
+[[ $dmlbench != */* ]] || dmlbench=$(realpath -- "$dmlbench")
 launches=${LAUNCHES:-5}
 nodes=1
 [ "$1" = cores ] || nodes=2
