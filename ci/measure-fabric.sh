@@ -40,26 +40,4 @@ esac
 for seed in $(seq "$runs"); do
     # Status 1 means that it has named a suspect.
     "${network[@]}" "${survey[@]}" --seed "$seed" --quiet --format json "$@" 2>/dev/null || [ $? -eq 1 ]
-done | python3 -c '
-import json, sys
-
-expected, runs, text = set(sys.argv[1].split()), int(sys.argv[2]), sys.stdin.read()
-surveys = [json.loads("{" + run)["surveys"][0] for run in ("\n" + text).split("\n{")[1:]]
-missed = false = 0
-for survey in surveys:
-    named = {one["kind"] + ":" + ",".join(one["hosts"]) for one in survey["suspects"]}
-    missed += bool(expected - named)
-    false += bool(named - expected)
-    if named != expected:
-        print(survey["conclusion"])
-
-def span(values):
-    return f"{min(values):.3g} to {max(values):.3g}" if values else "none"
-
-print(len(surveys), "runs,", surveys[0]["evidence"] + ":", missed, "missed a fault,", false, "gave a false name")
-print("healthy median, MB/s:", span([one["healthy"]["bandwidth"] / 1e6 for one in surveys]))
-print("suspects over it:", span([one["ratio"] for run in surveys for one in run["suspects"] if one["ratio"]]))
-for key in ["rounds", "smallest_node_fault", "smallest_link_fault"]:
-    print(key.replace("_", " ") + ":", span([one[key] for one in surveys]))
-sys.exit(missed + false > 0 or len(surveys) < runs)
-' "$expected" "$runs"
+done | python3 ci/fabric-figures.py "$expected" "$runs"
