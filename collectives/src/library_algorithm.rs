@@ -20,7 +20,7 @@ const LATEST_KNOWN: (u32, u32) = (5, 0);
 struct Choices {
     operation: Operation,
     /// The operation's name in the component's variables.
-    #[cfg_attr(not(feature = "mpi"), expect(dead_code))]
+    #[cfg_attr(not(feature = "mpi"), allow(dead_code))]
     function: &'static str,
     /// Those that send whole chunks.
     whole: &'static str,
