@@ -4,7 +4,7 @@ use dmlbench_kernels::{Lease, Place, Span, SpanMut};
 use parking_lot::MutexGuard;
 
 use super::{Communicator, Membership, Request};
-use crate::auto::Fabric;
+use crate::auto::Placement;
 use crate::error::require;
 use crate::region::Region;
 use crate::runtime::{Engine, Held, Job, Runner};
@@ -36,9 +36,8 @@ impl Communicator {
     #[doc(hidden)]
     pub fn run_from(&self, collective: &Collective, input: Span, output: SpanMut) -> Result<()> {
         let (input, output) = (Region::reading(input), Region::of(output));
-        let kind = |region: Region| (region.len(), region.dtype(), region.place());
         require!(
-            kind(input) == kind(output),
+            input.is_like(output),
             "an input and its output must have one length, type and place"
         );
         let (engine, request) =
@@ -99,16 +98,16 @@ impl Communicator {
     /// What `collective` runs as, if it gets the window that it may want.
     fn prefer(&self, collective: &Collective, bytes: usize, place: Place) -> Collective {
         let Membership {
-            fabric,
+            placement,
             nccl_obstacle,
             ..
         } = &*self.membership;
-        let has_nccl = place != Place::Host && self.allows_nccl && fabric.ranks > 1;
-        let fabric = Fabric {
+        let has_nccl = place != Place::Host && self.allows_nccl && placement.ranks > 1;
+        let placement = Placement {
             has_nccl: has_nccl && nccl_obstacle.get() == Some(&None),
-            ..*fabric
+            ..*placement
         };
-        self.tuning.resolve(collective, fabric, bytes, place)
+        self.tuning.resolve(collective, placement, bytes, place)
     }
 
     /// Like [`resolve`](Self::resolve), but it asks the other ranks if need be, so all call it.
@@ -136,7 +135,7 @@ impl Communicator {
     }
 
     pub(crate) fn library(&self) -> Result<Option<Box<dyn Runner>>> {
-        Ok(self.engine()?.group(self.group).port.transport.library())
+        Ok(self.engine()?.transport(self.group).library())
     }
 
     fn enqueue(
