@@ -4,6 +4,9 @@
 //! that it relays. Factors follow shortest paths, one hop per step, and reach everyone once. So
 //! with slack s, those from d hops away are at most d(s+1) − 1 steps stale. A sparse graph saves
 //! messages, not bytes.
+//!
+//! Without slack and on a full graph, `sync/factors.rs` does this with two allgathers on a step's
+//! list, and its factors never leave the device.
 
 use std::collections::BTreeMap;
 

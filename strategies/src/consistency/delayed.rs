@@ -45,7 +45,7 @@ impl Delayed {
             });
         }
         // In a shared window where the allreduce can use one, as the undelayed gradient would be.
-        let (spec, length) = (worker.this.spec, worker.len().next_multiple_of(ALIGNMENT));
+        let (spec, length) = (worker.rank.spec, worker.len().next_multiple_of(ALIGNMENT));
         let mut spare = Vec::new();
         if delay > 0 && spec.sync.servers == 0 {
             let slots = spec.steps.timed.min(delay + 1);
@@ -55,7 +55,7 @@ impl Delayed {
                 DType::F32,
                 slots * length,
             )?;
-            worker.notes.buffer_bytes += arena.byte_len();
+            worker.observations.buffer_bytes += arena.byte_len();
             for slot in 0..slots {
                 spare.push(arena.lease(slot * length..slot * length + worker.len())?);
             }

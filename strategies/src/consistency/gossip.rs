@@ -5,7 +5,7 @@
 
 use dmlbench_collectives::{Collective, Communicator};
 
-use super::worker::{Mirror, Worker};
+use super::worker::{HostView, Worker};
 use super::{Driver, wire};
 use crate::Result;
 use crate::program::Activity;
@@ -96,7 +96,7 @@ impl Driver for Gossip {
         match &mut self.mixing {
             Mixing::Collective(collective) => self.peers.run(collective, weights.span_mut())?,
             Mixing::Asap(asap) => {
-                let mut weights = Mirror::new(weights)?;
+                let mut weights = HostView::new(weights)?;
                 asap.mix(&self.peers, weights.values()?)?;
                 weights.store()?;
             }

@@ -58,7 +58,7 @@ fn open(
     host: Option<Host>,
     worker: &mut Worker,
 ) -> Result<Box<dyn Driver>> {
-    let (spec, world) = (worker.this.spec, worker.this.comm.clone());
+    let (spec, world) = (worker.rank.spec, worker.rank.comm.clone());
     let (workers, allreduce) = (peers.ranks(), spec.sync.allreduce());
     let rows = piece(&(0..spec.data.batch), workers, peers.rank());
     let gossip = |mixing| {

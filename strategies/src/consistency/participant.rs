@@ -26,7 +26,7 @@ pub(crate) struct Participant {
     /// The workers, unless this rank only serves.
     replica: Option<(Communicator, Box<dyn Learner>)>,
     role: Role,
-    notes: Observations,
+    observations: Observations,
     /// By step. Only the first worker's hold anything.
     set_aside: BTreeMap<usize, Vec<f32>>,
 }
@@ -41,17 +41,17 @@ enum Role {
 }
 
 impl Participant {
-    pub(crate) fn new(relaxed: &Relaxed, plan: Plan, this: &mut Rank) -> Result<Self> {
+    pub(crate) fn new(relaxed: &Relaxed, plan: Plan, rank: &mut Rank) -> Result<Self> {
         let (workers, mut replica) = (Vec::from_iter(0..plan.layout.workers()), None);
-        if workers.contains(&this.comm.rank()) {
-            replica = Some((this.comm.subgroup(&workers)?, learners::open(&plan, this)?));
+        if workers.contains(&rank.comm.rank()) {
+            replica = Some((rank.comm.subgroup(&workers)?, learners::open(&plan, rank)?));
         }
         Ok(Self {
             plan,
             relaxed: relaxed.clone(),
             replica,
             role: Role::Idle,
-            notes: Observations::default(),
+            observations: Observations::default(),
             set_aside: BTreeMap::new(),
         })
     }
@@ -63,7 +63,7 @@ impl Participant {
     /// Calls the driver, if this rank is a worker.
     fn drive(
         &mut self,
-        this: &mut Rank,
+        rank: &mut Rank,
         call: impl FnOnce(&mut dyn Driver, &mut Worker) -> Result<()>,
     ) -> Result<()> {
         let (Role::Worker(driver), Some((_, learner))) = (&mut self.role, &mut self.replica) else {
@@ -72,9 +72,9 @@ impl Participant {
         call(
             &mut **driver,
             &mut Worker {
-                this,
+                rank,
                 learner: &mut **learner,
-                notes: &mut self.notes,
+                observations: &mut self.observations,
             },
         )
     }
@@ -83,41 +83,41 @@ impl Participant {
         self.replica
             .as_ref()
             .map_or(0, |(_, learner)| learner.bytes())
-            + self.notes.buffer_bytes
+            + self.observations.buffer_bytes
     }
 
-    pub(crate) fn export(&self, this: &mut Rank, layer: usize) -> Result<Snapshot> {
+    pub(crate) fn export(&self, rank: &mut Rank, layer: usize) -> Result<Snapshot> {
         let state = self
             .replica
             .as_ref()
-            .map(|(_, learner)| learner.parameters().export(this, layer));
+            .map(|(_, learner)| learner.parameters().export(rank, layer));
         Ok(state.transpose()?.unwrap_or_default())
     }
 
-    pub(crate) fn initialise(&mut self, this: &mut Rank) -> Result<()> {
+    pub(crate) fn initialise(&mut self, rank: &mut Rank) -> Result<()> {
         let Some(learner) = self.learner() else {
             return Ok(());
         };
-        learner.parameters().initialise(this, this.comm.rank())?;
+        learner.parameters().initialise(rank, rank.comm.rank())?;
         learner.duals().fill(0.0);
-        match this.spec.files.resumed() {
+        match rank.spec.files.resumed() {
             Some(path) if !learner.duals().is_empty() => {
-                checkpoint::read_duals(path, this.comm.rank(), learner.duals())
+                checkpoint::read_duals(path, rank.comm.rank(), learner.duals())
             }
             _ => Ok(()),
         }
     }
 
-    pub(crate) fn rehearse(&mut self, this: &mut Rank, steps: usize) -> Result<()> {
-        let spec = this.spec;
+    pub(crate) fn rehearse(&mut self, rank: &mut Rank, steps: usize) -> Result<()> {
+        let spec = rank.spec;
         let allreduces = spec.sync.uses_algo() && spec.sync.servers == 0;
         if let Some(learner) = self.learner() {
             for step in 0..steps {
-                learner.compute(this, step)?;
+                learner.compute(rank, step)?;
             }
             if allreduces {
-                this.device.synchronize()?;
-                this.comm.run(
+                rank.device.synchronize()?;
+                rank.comm.run(
                     &spec.sync.allreduce(),
                     learner.parameters().gradient.lease(..)?.span_mut(),
                 )?;
@@ -133,25 +133,25 @@ impl Participant {
     }
 
     /// Starts the protocol from the initial state.
-    pub(crate) fn begin(&mut self, this: &mut Rank) -> Result<()> {
-        let spec = this.spec;
-        self.notes.gradients = vec![0; spec.steps.timed];
+    pub(crate) fn begin(&mut self, rank: &mut Rank) -> Result<()> {
+        let spec = rank.spec;
+        self.observations.gradients = vec![0; spec.steps.timed];
         let mut host = None;
         if let Relaxed::Served(server) = &self.relaxed
             && (spec.sync.servers == 0 || self.replica.is_none())
         {
             host = Some(Host::new(
-                this.comm.clone(),
-                &Service::new(spec, server, this.comm.ranks())?,
+                rank.comm.clone(),
+                &Service::new(spec, server, rank.comm.ranks())?,
                 spec,
             )?);
         }
         self.role = match (&mut self.replica, host) {
             (Some((peers, learner)), host) => {
                 let mut worker = Worker {
-                    this,
+                    rank,
                     learner: &mut **learner,
-                    notes: &mut self.notes,
+                    observations: &mut self.observations,
                 };
                 Role::Worker(super::open(
                     &self.relaxed,
@@ -161,7 +161,7 @@ impl Participant {
                 )?)
             }
             (None, Some(host)) => Role::Server(Box::new(host)),
-            (None, None) => Role::Reducer(this.device.alloc(DType::F32, spec.model.parameters())?),
+            (None, None) => Role::Reducer(rank.device.alloc(DType::F32, spec.model.parameters())?),
         };
         Ok(())
     }
@@ -169,29 +169,29 @@ impl Participant {
     /// A dedicated parameter server stays in its first call until the workers have finished.
     pub(crate) fn train(
         &mut self,
-        this: &mut Rank,
+        rank: &mut Rank,
         steps: Range<usize>,
         after: AfterStep,
     ) -> Result<()> {
         match std::mem::replace(&mut self.role, Role::Idle) {
-            Role::Server(host) => self.notes.served = Some(host.serve()?),
+            Role::Server(host) => self.observations.served = Some(host.serve()?),
             role => self.role = role,
         }
         for step in steps {
-            this.clock.step = step;
-            self.drive(this, |driver, worker| driver.step(step, worker))?;
+            rank.clock.step = step;
+            self.drive(rank, |driver, worker| driver.step(step, worker))?;
             if let Role::Reducer(sum) = &mut self.role {
-                this.comm.run(&this.spec.sync.allreduce(), sum.span_mut())?;
+                rank.comm.run(&rank.spec.sync.allreduce(), sum.span_mut())?;
             }
-            this.end_transfer()?;
-            after(this, step)?;
+            rank.end_transfer()?;
+            after(rank, step)?;
         }
         Ok(())
     }
 
     /// Delivers what is in flight, for a checkpoint. Gives the velocity, if servers keep it.
-    pub(crate) fn settle(&mut self, this: &mut Rank, steps: usize) -> Result<Option<Vec<f32>>> {
-        self.drive(this, |driver, worker| driver.drain(steps, worker))?;
+    pub(crate) fn settle(&mut self, rank: &mut Rank, steps: usize) -> Result<Option<Vec<f32>>> {
+        self.drive(rank, |driver, worker| driver.drain(steps, worker))?;
         match &mut self.role {
             Role::Worker(driver) => driver.remote_velocity(),
             _ => Ok(None),
@@ -202,8 +202,8 @@ impl Participant {
         self.learner().map_or(&[], |learner| learner.duals())
     }
 
-    pub(crate) fn finish(&mut self, this: &mut Rank, steps: usize) -> Result<()> {
-        self.drive(this, |driver, worker| {
+    pub(crate) fn finish(&mut self, rank: &mut Rank, steps: usize) -> Result<()> {
+        self.drive(rank, |driver, worker| {
             driver.drain(steps, worker)?;
             driver.close(worker)
         })?;
@@ -211,15 +211,15 @@ impl Participant {
         let Some((peers, learner)) = &mut self.replica else {
             return Ok(());
         };
-        let (spec, figures) = (this.spec, &mut self.notes.figures);
+        let (spec, figures) = (rank.spec, &mut self.observations.figures);
         if let Relaxed::Gossip { graph, .. } = self.relaxed {
             figures.insert("spectral_gap", graph.spectral_gap(peers.ranks()));
         }
         if spec.sync.replicas_differ() {
             figures.insert("disagreement", average(peers, &**learner)?);
-            this.clock.tick(this.device, Activity::Sync)?;
+            rank.clock.tick(rank.device, Activity::Sync)?;
         }
-        if let Some(mut objectives) = learner.objectives(this.device)? {
+        if let Some(mut objectives) = learner.objectives(rank.device)? {
             peers.combine(&mut objectives, ReduceOp::Sum)?;
             let [primal, dual] = objectives;
             if dual > primal + 1e-3 {
@@ -229,16 +229,16 @@ impl Participant {
             }
             figures.extend([("dual_objective", dual), ("duality_gap", primal - dual)]);
         }
-        this.clock.tick(this.device, Activity::Pause)
+        rank.clock.tick(rank.device, Activity::Pause)
     }
 
     /// Keeps the first worker's weights after `steps` steps, for [`Self::recall`].
-    pub(crate) fn set_aside(&mut self, this: &mut Rank, steps: usize) -> Result<()> {
+    pub(crate) fn set_aside(&mut self, rank: &mut Rank, steps: usize) -> Result<()> {
         let mut weights = Vec::new();
-        if let Some(learner) = self.learner().filter(|_| this.comm.rank() == 0) {
+        if let Some(learner) = self.learner().filter(|_| rank.comm.rank() == 0) {
             weights = learner.parameters().weights.lease(..)?.span().to_vec()?;
             // Off the clock, as any test is: a fraction of a step that this worker gains on the rest.
-            this.clock.tick(this.device, Activity::Pause)?;
+            rank.clock.tick(rank.device, Activity::Pause)?;
         }
         self.set_aside.insert(steps, weights);
         Ok(())
@@ -249,28 +249,28 @@ impl Participant {
     }
 
     /// Gives every worker the weights that were set aside after `steps` steps.
-    pub(crate) fn recall(&mut self, this: &mut Rank, steps: usize) -> Result<()> {
+    pub(crate) fn recall(&mut self, rank: &mut Rank, steps: usize) -> Result<()> {
         let Some((peers, learner)) = &self.replica else {
             return Ok(());
         };
         let bytes =
             peers.broadcast_bytes(0, bytemuck::cast_slice(&self.set_aside[&steps]).to_vec())?;
         let mut weights = learner.parameters().weights.lease(..)?;
-        Ok(this.device.copy(
+        Ok(rank.device.copy(
             wire::values_of::<f32>(&bytes)[..].into(),
             weights.span_mut(),
         )?)
     }
 
-    pub(crate) fn evaluate(&mut self, this: &mut Rank) -> Result<Vec<f64>> {
+    pub(crate) fn evaluate(&mut self, rank: &mut Rank) -> Result<Vec<f64>> {
         let Score(totals) = self
             .learner()
-            .map(|learner| learner.test(this))
+            .map(|learner| learner.test(rank))
             .transpose()?
             .unwrap_or_default();
         // Under a coded scheme, several workers hold the same samples.
         let groups = &self.plan.layout.groups;
-        let own = groups.get(this.comm.rank()).map(|group| &group.rows);
+        let own = groups.get(rank.comm.rank()).map(|group| &group.rows);
         let holders = groups
             .iter()
             .filter(|group| Some(&group.rows) == own)
@@ -287,7 +287,7 @@ impl Participant {
             self.plan.layout.batch(),
         );
         let mut samples: Vec<f64> = self
-            .notes
+            .observations
             .gradients
             .iter()
             .map(|count| (count * rows) as f64)
@@ -316,7 +316,7 @@ impl Participant {
         {
             point.seconds = first_worker[point.step];
         }
-        outcome.observations = self.notes;
+        outcome.observations = self.observations;
         Ok(())
     }
 }

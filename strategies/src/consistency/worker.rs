@@ -5,15 +5,14 @@ use dmlbench_kernels::{
 };
 
 use crate::engine::Rank;
-use crate::learners::Factors;
-use crate::learners::Learner;
+use crate::learners::{Factors, Learner};
 use crate::program::Activity;
 use crate::{Observations, Result};
 
 pub(super) struct Worker<'r, 'a> {
-    pub(super) this: &'r mut Rank<'a>,
+    pub(super) rank: &'r mut Rank<'a>,
     pub(super) learner: &'r mut dyn Learner,
-    pub(super) notes: &'r mut Observations,
+    pub(super) observations: &'r mut Observations,
 }
 
 impl Worker<'_, '_> {
@@ -37,36 +36,36 @@ impl Worker<'_, '_> {
     pub(super) fn keys_to_read(&self, step: usize) -> Option<Vec<u32>> {
         // The first worker's weights are the ones that are tested.
         let interval = self
-            .this
+            .rank
             .spec
             .progress
             .test_every
-            .filter(|_| self.this.comm.rank() == 0);
-        let done = self.this.spec.steps.before + step;
+            .filter(|_| self.rank.comm.rank() == 0);
+        let done = self.rank.spec.steps.before + step;
         let tested = interval.is_some_and(|every| done.is_multiple_of(every));
         if tested { None } else { self.keys(step) }
     }
 
     pub(super) fn device(&mut self) -> &mut dyn Device {
-        self.this.device
+        self.rank.device
     }
 
     /// Room for one more copy of the parameters.
     pub(super) fn buffer(&mut self) -> Result<Buffer> {
-        let buffer = self.this.device.alloc(DType::F32, self.len())?;
-        self.notes.buffer_bytes += buffer.byte_len();
+        let buffer = self.rank.device.alloc(DType::F32, self.len())?;
+        self.observations.buffer_bytes += buffer.byte_len();
         Ok(buffer)
     }
 
     pub(super) fn len(&self) -> usize {
-        self.this.spec.model.parameters()
+        self.rank.spec.model.parameters()
     }
 
     /// Computes the gradient of a batch, as slowly as the emulated conditions demand.
     pub(super) fn compute(&mut self, batch: usize) -> Result<()> {
-        self.this.begin_step(self.this.clock.step)?;
-        self.learner.compute(self.this, batch)?;
-        self.notes.gradients[self.this.clock.step] += 1;
+        self.rank.begin_step(self.rank.clock.step)?;
+        self.learner.compute(self.rank, batch)?;
+        self.observations.gradients[self.rank.clock.step] += 1;
         self.worked(Activity::Compute)
     }
 
@@ -74,14 +73,14 @@ impl Worker<'_, '_> {
     pub(super) fn descend(&mut self, gradient: Span, scale: f32) -> Result<()> {
         self.learner
             .parameters()
-            .descend(self.this.device, gradient, scale)?;
+            .descend(self.rank.device, gradient, scale)?;
         self.worked(Activity::Update)
     }
 
     /// Moves the weights as plain SGD would, leaving the optimizer's state alone.
     pub(super) fn preview(&mut self, gradient: Span) -> Result<()> {
         let (rule, mut weights) = (
-            Sgd::new(super::rule(self.this.spec).learning_rate),
+            Sgd::new(super::rule(self.rank.spec).learning_rate),
             self.weights()?,
         );
         self.device().update(Update {
@@ -120,32 +119,32 @@ impl Worker<'_, '_> {
 
     /// Charges the time since the last call to an activity.
     pub(super) fn spent(&mut self, activity: Activity) -> Result<()> {
-        self.this.clock.tick(self.this.device, activity)
+        self.rank.clock.tick(self.rank.device, activity)
     }
 
     /// Waits for the kernels, so that the host and the transports may touch their memory.
     fn worked(&mut self, activity: Activity) -> Result<()> {
         self.device().synchronize()?;
         self.spent(activity)?;
-        self.this.straggle()
+        self.rank.straggle()
     }
 
     pub(super) fn observe_staleness(&mut self, steps: usize) {
-        self.notes.staleness.push(steps);
+        self.observations.staleness.push(steps);
     }
 
     pub(super) fn count(&mut self, name: &'static str, count: usize) {
-        self.notes.counts.insert(name, count);
+        self.observations.counts.insert(name, count);
     }
 }
 
 /// Values as a slice: the lease itself on the host, and otherwise a copy.
-pub(super) struct Mirror {
+pub(super) struct HostView {
     lease: Lease,
     copy: Option<Vec<f32>>,
 }
 
-impl Mirror {
+impl HostView {
     pub(super) fn new(lease: Lease) -> Result<Self> {
         let copy = (lease.span().place() != Place::Host).then(|| lease.span().to_vec());
         Ok(Self {

@@ -6,9 +6,8 @@
 
 use dmlbench_kernels::Device;
 
-use super::Factors;
 use super::matrix::{Matrix, MatrixModel, squared_norm};
-use super::{Job, Score};
+use super::{Factors, Score, Setup};
 use crate::Result;
 use crate::data::Samples;
 use crate::state::zeros;
@@ -21,11 +20,11 @@ pub(super) struct DualAscent {
 }
 
 impl DualAscent {
-    pub(super) fn new(job: &Job) -> Result<Self> {
+    pub(super) fn new(setup: &Setup) -> Result<Self> {
         Ok(Self {
-            duals: zeros(job.data.train().len() * job.spec.model.classes())?,
-            batch: job.spec.data.batch,
-            lambda: job.spec.lambda,
+            duals: zeros(setup.data.train().len() * setup.spec.model.classes())?,
+            batch: setup.spec.data.batch,
+            lambda: setup.spec.lambda,
         })
     }
 }

@@ -4,7 +4,7 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use super::{Form, Job, Learner, Score};
+use super::{Form, Learner, Score, Setup};
 use crate::Result;
 use crate::data::{Dataset, Samples};
 use crate::engine::{Parameters, Rank};
@@ -23,20 +23,20 @@ pub(super) struct Linear {
 }
 
 impl Linear {
-    pub(super) fn new(job: Job) -> Self {
+    pub(super) fn new(setup: Setup) -> Self {
         Self {
-            data: job.data,
-            slots: job.slots,
-            form: Form::of(job.spec),
-            objective: job.spec.model.objective(),
-            scale: 1.0 / job.spec.data.batch as f32,
-            parameters: job.parameters,
+            data: setup.data,
+            slots: setup.slots,
+            form: Form::of(setup.spec),
+            objective: setup.spec.model.objective(),
+            scale: 1.0 / setup.spec.data.batch as f32,
+            parameters: setup.parameters,
             rows: Vec::new(),
         }
     }
 
     /// Scores a row, and gives the derivative of its loss by the model's output.
-    fn judge(&self, samples: &Samples, row: usize, weights: &[f32], score: &mut Score) -> f32 {
+    fn score(&self, samples: &Samples, row: usize, weights: &[f32], score: &mut Score) -> f32 {
         let mut output = weights[samples.width()];
         samples.for_each_nonzero(row, |feature, value| output += weights[feature] * value);
         let sign = if samples.labels()[row] == 1 {
@@ -63,8 +63,8 @@ impl Learner for Linear {
         &self.parameters
     }
 
-    fn compute(&mut self, this: &mut Rank, batch: usize) -> Result<()> {
-        this.await_input(self.slots.len(), self.slots.len())?;
+    fn compute(&mut self, rank: &mut Rank, batch: usize) -> Result<()> {
+        rank.await_input(self.slots.len(), self.slots.len())?;
         let (weights, mut gradient) = (
             self.parameters.weights.lease(..)?,
             self.parameters.gradient.lease(..)?,
@@ -87,18 +87,18 @@ impl Learner for Linear {
             .extend(self.slots.clone().map(|slot| self.data.row(batch, slot)));
         let mut score = Score::default();
         for &row in &self.rows {
-            let slope = self.scale * self.judge(samples, row, weights, &mut score);
+            let slope = self.scale * self.score(samples, row, weights, &mut score);
             samples.for_each_nonzero(row, |feature, value| gradient[feature] += slope * value);
             gradient[bias] += slope;
         }
-        this.add_to_totals(score.0)
+        rank.add_to_totals(score.0)
     }
 
-    fn test(&mut self, _this: &mut Rank) -> Result<Score> {
+    fn test(&mut self, _rank: &mut Rank) -> Result<Score> {
         let (weights, mut score) = (self.parameters.weights.lease(..)?, Score::default());
         if let Some(samples) = self.data.test() {
             for row in 0..samples.len() {
-                self.judge(samples, row, weights.span().as_slice()?, &mut score);
+                self.score(samples, row, weights.span().as_slice()?, &mut score);
             }
         }
         Ok(score)

@@ -7,7 +7,7 @@ use std::rc::Rc;
 
 use dmlbench_kernels::{Buffer, DType, Device, Gemm};
 
-use super::{Factors, Form, Job, Learner, Score};
+use super::{Factors, Form, Learner, Score, Setup};
 use crate::Result;
 use crate::data::Dataset;
 use crate::engine::{Parameters, Rank};
@@ -40,10 +40,10 @@ pub(super) trait MatrixModel {
 
 pub(super) fn learner(
     model: impl MatrixModel + 'static,
-    job: Job,
+    setup: Setup,
     device: &dyn Device,
 ) -> Result<Box<dyn Learner>> {
-    let matrix = Matrix::new(job, device)?;
+    let matrix = Matrix::new(setup, device)?;
     Ok(Box::new(Replica { model, matrix }))
 }
 
@@ -57,19 +57,19 @@ impl<M: MatrixModel> Learner for Replica<M> {
         &self.matrix.parameters
     }
 
-    fn compute(&mut self, this: &mut Rank, batch: usize) -> Result<()> {
+    fn compute(&mut self, rank: &mut Rank, batch: usize) -> Result<()> {
         let Self { model, matrix } = self;
-        this.await_input(matrix.rows(), matrix.rows())?;
-        let score = model.factorise(matrix, this.device, batch)?;
+        rank.await_input(matrix.rows(), matrix.rows())?;
+        let score = model.factorise(matrix, rank.device, batch)?;
         if matrix.form != Form::Factored {
             let mut gradient = matrix.parameters.gradient.lease(matrix.factors.range())?;
-            matrix.factors.rebuild(this.device, gradient.span_mut())?;
+            matrix.factors.rebuild(rank.device, gradient.span_mut())?;
         }
-        this.add_to_totals(score.0)
+        rank.add_to_totals(score.0)
     }
 
-    fn test(&mut self, this: &mut Rank) -> Result<Score> {
-        self.model.test(&mut self.matrix, this.device)
+    fn test(&mut self, rank: &mut Rank) -> Result<Score> {
+        self.model.test(&mut self.matrix, rank.device)
     }
 
     fn factors(&self) -> Vec<Factors> {
@@ -100,14 +100,14 @@ pub(super) struct Matrix {
 }
 
 impl Matrix {
-    fn new(job: Job, device: &dyn Device) -> Result<Self> {
-        let (layer, rows) = (&job.spec.model.layers()[0], job.slots.len());
+    fn new(setup: Setup, device: &dyn Device) -> Result<Self> {
+        let (layer, rows) = (&setup.spec.model.layers()[0], setup.slots.len());
         let (outputs, inputs) = (layer.outputs(), layer.inputs());
         let buffer = |len| device.alloc(DType::F32, len);
         Ok(Self {
-            data: job.data,
-            slots: job.slots,
-            parameters: job.parameters,
+            data: setup.data,
+            slots: setup.slots,
+            parameters: setup.parameters,
             u_on_device: buffer(rows * outputs)?,
             v_on_device: buffer(rows * inputs)?,
             factors: Factors {
@@ -117,7 +117,7 @@ impl Matrix {
                 u: zeros(rows * outputs)?,
                 v: zeros(rows * inputs)?,
             },
-            form: Form::of(job.spec),
+            form: Form::of(setup.spec),
         })
     }
 

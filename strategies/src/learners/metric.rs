@@ -4,9 +4,8 @@
 
 use dmlbench_kernels::Device;
 
-use super::Factors;
 use super::matrix::{Matrix, MatrixModel, squared_norm};
-use super::{Job, Score};
+use super::{Factors, Score, Setup};
 use crate::Result;
 use crate::data::Samples;
 
@@ -39,17 +38,17 @@ fn pair(samples: &Samples, turn: usize, row: impl Fn(usize) -> usize) -> [usize;
 }
 
 impl Metric {
-    pub(super) fn new(job: &Job) -> Self {
+    pub(super) fn new(setup: &Setup) -> Self {
         Self {
-            batch: job.spec.data.batch,
-            first_step: job.spec.steps.before,
-            scale: 1.0 / job.spec.data.batch as f32,
-            lambda: job.spec.lambda,
+            batch: setup.spec.data.batch,
+            first_step: setup.spec.steps.before,
+            scale: 1.0 / setup.spec.data.batch as f32,
+            lambda: setup.spec.lambda,
         }
     }
 
     /// Scores some pairs, and leaves the factors of their gradient.
-    fn judge(
+    fn score(
         &self,
         matrix: &mut Matrix,
         device: &mut dyn Device,
@@ -97,7 +96,7 @@ impl MatrixModel for Metric {
             })
         };
         let pairs = Vec::from_iter(matrix.slots.clone().map(of_slot));
-        self.judge(matrix, device, data.train(), &pairs, &mut score)?;
+        self.score(matrix, device, data.train(), &pairs, &mut score)?;
         Ok(score)
     }
 
@@ -107,7 +106,7 @@ impl MatrixModel for Metric {
             let of_row = |row| pair(samples, row, |later| (row + later) % samples.len());
             let own = (0..samples.len()).filter(|row| matrix.slots.contains(&(row % self.batch)));
             for pairs in Vec::from_iter(own.map(of_row)).chunks(matrix.rows()) {
-                self.judge(matrix, device, samples, pairs, &mut score)?;
+                self.score(matrix, device, samples, pairs, &mut score)?;
             }
         }
         Ok(score)

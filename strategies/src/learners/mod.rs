@@ -49,10 +49,10 @@ pub(crate) trait Learner {
 
     /// Finds this replica's share of the mean gradient of a global batch, and adds its samples to
     /// the rank's totals.
-    fn compute(&mut self, this: &mut Rank, batch: usize) -> Result<()>;
+    fn compute(&mut self, rank: &mut Rank, batch: usize) -> Result<()>;
 
     /// Scores this replica's part of the test samples.
-    fn test(&mut self, this: &mut Rank) -> Result<Score>;
+    fn test(&mut self, rank: &mut Rank) -> Result<Score>;
 
     /// Called when the devices have agreed on their tuned choices.
     fn forget_graphs(&mut self) {}
@@ -94,7 +94,7 @@ impl Form {
 }
 
 /// What a model with an objective of its own is made from.
-struct Job<'a> {
+struct Setup<'a> {
     spec: &'a Spec,
     data: Rc<Dataset>,
     /// This replica's slots of each global batch.
@@ -103,26 +103,26 @@ struct Job<'a> {
 }
 
 /// A worker's replica under a plan with no buckets, with zero weights.
-pub(crate) fn open(plan: &Plan, this: &mut Rank) -> Result<Box<dyn Learner>> {
-    let (spec, slots) = (this.spec, plan.layout.groups[this.comm.rank()].rows.clone());
+pub(crate) fn open(plan: &Plan, rank: &mut Rank) -> Result<Box<dyn Learner>> {
+    let (spec, slots) = (rank.spec, plan.layout.groups[rank.comm.rank()].rows.clone());
     if spec.model.objective() == Objective::CrossEntropy {
-        return Ok(Box::new(network::Replica::new(plan.clone(), this)?));
+        return Ok(Box::new(network::Replica::new(plan.clone(), rank)?));
     }
-    let job = Job {
+    let setup = Setup {
         spec,
-        data: this
+        data: rank
             .feed
             .as_ref()
             .expect("every worker of a vertical layout reads data")
             .dataset(),
         slots,
-        parameters: Parameters::whole(this)?,
+        parameters: Parameters::whole(rank)?,
     };
     Ok(match spec.model.objective() {
         Objective::DualCrossEntropy => {
-            matrix::learner(dual::DualAscent::new(&job)?, job, this.device)?
+            matrix::learner(dual::DualAscent::new(&setup)?, setup, rank.device)?
         }
-        Objective::Metric => matrix::learner(metric::Metric::new(&job), job, this.device)?,
-        _ => Box::new(linear::Linear::new(job)),
+        Objective::Metric => matrix::learner(metric::Metric::new(&setup), setup, rank.device)?,
+        _ => Box::new(linear::Linear::new(setup)),
     })
 }

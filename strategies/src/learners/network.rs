@@ -12,19 +12,19 @@ pub(super) struct Replica {
 }
 
 impl Replica {
-    pub(super) fn new(plan: Plan, this: &mut Rank) -> Result<Self> {
+    pub(super) fn new(plan: Plan, rank: &mut Rank) -> Result<Self> {
         Ok(Self {
-            executor: Executor::new(plan, this)?,
+            executor: Executor::new(plan, rank)?,
             factors: Vec::new(),
         })
     }
 
     /// Brings the factors to the host. The gradient of a bias is the sum of its layer's u.
-    fn fetch_factors(&mut self, this: &mut Rank) -> Result<()> {
-        this.device.synchronize()?;
+    fn fetch_factors(&mut self, rank: &mut Rank) -> Result<()> {
+        rank.device.synchronize()?;
         self.factors.clear();
         for (&index, kept) in &self.executor.factors {
-            let layer = &this.spec.model.layers()[index];
+            let layer = &rank.spec.model.layers()[index];
             let (u, v) = (self.executor.lease(kept.u)?, self.executor.lease(kept.v)?);
             let (u, mut bias) = (u.span().to_vec::<f32>()?, vec![0.0; layer.outputs()]);
             for sample in u.chunks_exact(bias.len()) {
@@ -37,7 +37,7 @@ impl Replica {
                 .parameters
                 .gradient
                 .lease(layer.bias.clone())?;
-            this.device.copy(bias[..].into(), gradient.span_mut())?;
+            rank.device.copy(bias[..].into(), gradient.span_mut())?;
             let (outputs, inputs) = (layer.outputs(), layer.inputs());
             self.factors.push(Factors {
                 start: layer.weights.start,
@@ -50,9 +50,9 @@ impl Replica {
         Ok(())
     }
 
-    fn refresh_shadow(&mut self, this: &mut Rank) -> Result<()> {
-        let all = 0..this.spec.model.parameters();
-        Ok(self.parameters().weights_changed(this.device, all)?)
+    fn refresh_shadow(&mut self, rank: &mut Rank) -> Result<()> {
+        let all = 0..rank.spec.model.parameters();
+        Ok(self.parameters().weights_changed(rank.device, all)?)
     }
 }
 
@@ -61,16 +61,16 @@ impl Learner for Replica {
         &self.executor.parameters
     }
 
-    fn compute(&mut self, this: &mut Rank, batch: usize) -> Result<()> {
-        self.refresh_shadow(this)?;
-        self.executor.gradient(this, batch)?;
-        self.fetch_factors(this)
+    fn compute(&mut self, rank: &mut Rank, batch: usize) -> Result<()> {
+        self.refresh_shadow(rank)?;
+        self.executor.gradient(rank, batch)?;
+        self.fetch_factors(rank)
     }
 
-    fn test(&mut self, this: &mut Rank) -> Result<Score> {
-        self.refresh_shadow(this)?;
-        let rows = this.feed.as_ref().map_or(0, |feed| feed.test_rows());
-        let totals = self.executor.evaluate(this, rows)?;
+    fn test(&mut self, rank: &mut Rank) -> Result<Score> {
+        self.refresh_shadow(rank)?;
+        let rows = rank.feed.as_ref().map_or(0, |feed| feed.test_rows());
+        let totals = self.executor.evaluate(rank, rows)?;
         Ok(Score([totals[0], totals[1]]))
     }
 

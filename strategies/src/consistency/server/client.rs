@@ -9,13 +9,13 @@ use std::time::Instant;
 use dmlbench_collectives::{Algorithm, Collective, Communicator};
 use itertools::{Either, Itertools};
 
+use super::connection::Connections;
 use super::handover::MANAGER;
-use super::line::Lines;
 use super::message::{Keys, Pull, Push, Request};
 use super::outbox::Outbox;
 use super::placement::Placement;
 use super::{Background, Service};
-use crate::consistency::worker::{Mirror, Worker};
+use crate::consistency::worker::{HostView, Worker};
 use crate::consistency::{Driver, factors};
 use crate::program::Activity;
 use crate::{Handover, Result};
@@ -27,7 +27,7 @@ pub(crate) struct Client {
     service: Service,
     workers: Communicator,
     placement: Placement,
-    lines: Lines,
+    connections: Connections,
     outbox: Outbox,
     /// By shard: the view holds all gradients of this many steps.
     clocks: BTreeMap<usize, usize>,
@@ -47,7 +47,7 @@ impl Client {
         let placement = Placement::new(&service);
         Self {
             outbox: Outbox::new(&service, world.rank()),
-            lines: Lines::new(world, &service, own_server),
+            connections: Connections::new(world, &service, own_server),
             clocks: placement.members().into_iter().map(|i| (i, 0)).collect(),
             placement,
             finished: 0,
@@ -82,7 +82,7 @@ impl Client {
             needs,
             velocity: false,
         };
-        self.lines.send(
+        self.connections.send(
             shard,
             Request {
                 finished: self.finished,
@@ -96,7 +96,7 @@ impl Client {
     /// Waits for the answers in flight, and writes them into the view.
     fn collect(&mut self, view: &mut [f32], worker: &mut Worker) -> Result<()> {
         worker.spent(Activity::Transfer)?;
-        while let Some(answer) = self.lines.answer()? {
+        while let Some(answer) = self.connections.answer()? {
             worker.spent(Activity::Sync)?;
             let (share, keys) = (self.placement.share(answer.shard), &answer.keys);
             let (rate, unsent) = (
@@ -192,23 +192,26 @@ impl Client {
 
     /// Stops all workers while a server joins or leaves. What they hold back stays with them.
     fn change_servers(&mut self, worker: &mut Worker) -> Result<()> {
-        let mut weights = Mirror::new(worker.weights()?)?;
+        let mut weights = HostView::new(worker.weights()?)?;
         self.collect(weights.values()?, worker)?;
         weights.store()?;
         self.workers.barrier()?;
         worker.spent(Activity::Wait)?;
 
         let (stopped, is_manager) = (Instant::now(), self.workers.rank() == MANAGER);
-        let sent = is_manager.then(|| self.lines.announce(self.flushed));
+        let sent = is_manager.then(|| self.connections.announce(self.flushed));
         let (sent, clock) = (sent.transpose()?, self.clock());
         self.placement.advance();
         self.clocks = self.shards().into_iter().map(|i| (i, clock)).collect();
         self.workers.barrier()?;
-        worker.notes.handovers.extend(sent.map(|sent| Handover {
-            pause: stopped.elapsed().as_secs_f64(),
-            keys: sent.keys as f64 / self.service.parameters as f64,
-            bytes: sent.bytes,
-        }));
+        worker
+            .observations
+            .handovers
+            .extend(sent.map(|sent| Handover {
+                pause: stopped.elapsed().as_secs_f64(),
+                keys: sent.keys as f64 / self.service.parameters as f64,
+                bytes: sent.bytes,
+            }));
         worker.spent(Activity::Transfer)
     }
 }
@@ -229,8 +232,8 @@ impl Driver for Client {
 
         let (keys, matrices) = (worker.keys(step), worker.factors());
         let (mut weights, mut gradient) = (
-            Mirror::new(worker.weights()?)?,
-            Mirror::new(worker.gradient()?)?,
+            HostView::new(worker.weights()?)?,
+            HostView::new(worker.gradient()?)?,
         );
         let (view, gradient) = (weights.values()?, gradient.values()?);
         match &keys {
@@ -251,7 +254,7 @@ impl Driver for Client {
     }
 
     fn drain(&mut self, steps: usize, worker: &mut Worker) -> Result<()> {
-        let mut weights = Mirror::new(worker.weights()?)?;
+        let mut weights = HostView::new(worker.weights()?)?;
         let view = weights.values()?;
         self.collect(view, worker)?;
         self.flush(Keys::none(), steps)?;
@@ -286,9 +289,13 @@ impl Driver for Client {
                 push: Push::nothing(),
                 pull,
             };
-            self.lines.send(shard, request)?;
+            self.connections.send(shard, request)?;
             // Without momentum the servers keep none.
-            if let Some(answer) = self.lines.answer()?.filter(|one| !one.values.is_empty()) {
+            if let Some(answer) = self
+                .connections
+                .answer()?
+                .filter(|one| !one.values.is_empty())
+            {
                 velocity.resize(self.service.parameters, 0.0);
                 let share = self.placement.share(shard);
                 share.update(&Keys::All, &mut velocity, &answer.values, |own, value| {
@@ -304,7 +311,7 @@ impl Driver for Client {
         let settings = &self.service.settings;
         let filters = settings.filters.unwrap_or_default();
         if settings.failover.is_some() {
-            worker.count("failovers", self.lines.failovers());
+            worker.count("failovers", self.connections.failovers());
         }
         if filters.kkt_margin.is_some() || filters.significance > 0.0 {
             worker.count("values_filtered", self.outbox.filtered);
@@ -313,8 +320,8 @@ impl Driver for Client {
             worker.count("steps_overtaken", self.overtaken);
         }
         let imbalance = self.placement.imbalance();
-        (worker.notes.figures).extend(imbalance.map(|ratio| ("server_imbalance", ratio)));
-        worker.notes.served = self.lines.close()?;
+        (worker.observations.figures).extend(imbalance.map(|ratio| ("server_imbalance", ratio)));
+        worker.observations.served = self.connections.close()?;
         Ok(())
     }
 }

@@ -79,7 +79,7 @@ impl Host {
         }
     }
 
-    /// Each stream of messages ends with a goodbye, so that none is left for the next case.
+    /// Each stream of messages ends with a shutdown notice, so that none is left for the next case.
     fn run(mut self, next: &dyn Fn() -> Result<Option<Vec<u8>>>) -> Result<usize> {
         let mut cpu = dmlbench_kernels::open(&DeviceOptions::default())?;
         let (workers, replica) = (self.service.workers(), self.service.replica(self.index));
@@ -89,18 +89,18 @@ impl Host {
                 return Ok(received);
             };
             match (Kind::from_repr(message[0]), message.len()) {
-                (Some(Kind::Goodbye), 1) => {
+                (Some(Kind::Shutdown), 1) => {
                     workers_left -= 1;
                     if let (0, Some(replica)) = (workers_left, replica) {
                         post(
                             &self.world,
                             replica,
                             TO_SERVER,
-                            vec![Kind::Goodbye as u8; 2],
+                            vec![Kind::Shutdown as u8; 2],
                         )?;
                     }
                 }
-                (Some(Kind::Goodbye), _) => primary_left = false,
+                (Some(Kind::Shutdown), _) => primary_left = false,
                 (Some(Kind::Change | Kind::Range), _) => {
                     let own = self.shards.get_mut(&self.index).expect("it has its own");
                     self.handover.receive(message, own, &self.world)?;
@@ -113,7 +113,7 @@ impl Host {
             }
         }
         for worker in 0..workers {
-            post(&self.world, worker, TO_WORKER, vec![Kind::Goodbye as u8])?;
+            post(&self.world, worker, TO_WORKER, vec![Kind::Shutdown as u8])?;
         }
         Ok(received)
     }

@@ -28,8 +28,8 @@ pub(super) enum Kind {
     Direct,
     /// A request to pass on to the replica, which answers it.
     Chained,
-    /// The sender's last message.
-    Goodbye,
+    /// The sender's last message. A primary's to its replica has this byte twice.
+    Shutdown,
     /// The announcement that a server joins or leaves.
     Change,
     /// Some keys with their state, from the server that held them.
@@ -54,10 +54,10 @@ impl Header {
         out
     }
 
-    /// The header of a request or an answer, and the rest of it. A goodbye has none.
+    /// The header of a request or an answer, and the rest of it. A shutdown notice has none.
     pub(super) fn read(message: &[u8]) -> Option<(Self, Reader<'_>)> {
         let mut input = Reader(&message[1..]);
-        (Kind::from_repr(message[0]) != Some(Kind::Goodbye)).then(|| {
+        (Kind::from_repr(message[0]) != Some(Kind::Shutdown)).then(|| {
             let header = Self {
                 shard: input.number(),
                 worker: input.number(),

@@ -13,9 +13,9 @@
 //! moves them.
 
 mod client;
+mod connection;
 mod handover;
 mod host;
-mod line;
 mod message;
 mod outbox;
 mod placement;

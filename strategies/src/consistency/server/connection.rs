@@ -10,14 +10,14 @@ use super::{Background, Service};
 use crate::Result;
 use crate::consistency::wire::{TO_SERVER, TO_WORKER};
 
-pub(super) struct Lines {
+pub(super) struct Connections {
     world: Communicator,
     service: Service,
-    lines: Vec<Line>,
+    by_shard: Vec<Connection>,
     own_server: Option<Background>,
 }
 
-struct Line {
+struct Connection {
     sequence: usize,
     cache: KeyCache,
     /// What the request in flight asked for.
@@ -34,13 +34,13 @@ pub(super) struct Answer {
     pub(super) values: Vec<f32>,
 }
 
-impl Lines {
+impl Connections {
     pub(super) fn new(
         world: Communicator,
         service: &Service,
         own_server: Option<Background>,
     ) -> Self {
-        let line = |_| Line {
+        let connection = |_| Connection {
             sequence: 0,
             cache: KeyCache::new(service.settings.key_caching),
             awaited: None,
@@ -50,27 +50,27 @@ impl Lines {
         Self {
             world,
             service: service.clone(),
-            lines: service.servers.clone().map(line).collect(),
+            by_shard: service.servers.clone().map(connection).collect(),
             own_server,
         }
     }
 
     pub(super) fn send(&mut self, shard: usize, request: Request) -> Result<()> {
-        let line = &mut self.lines[shard];
-        line.sequence += 1;
+        let connection = &mut self.by_shard[shard];
+        connection.sequence += 1;
         let mut out = Header {
             shard,
             worker: self.world.rank(),
-            sequence: line.sequence,
+            sequence: connection.sequence,
         }
         .begin();
-        request.write(&mut line.cache, &mut out);
-        line.awaited = Some(request.pull.keys);
-        if line.failed_over {
+        request.write(&mut connection.cache, &mut out);
+        connection.awaited = Some(request.pull.keys);
+        if connection.failed_over {
             return self.send_to_both(shard, out.0);
         }
         if self.service.settings.failover.is_some() {
-            line.copy = Some(out.0.clone());
+            connection.copy = Some(out.0.clone());
             out.0[0] = Kind::Chained as u8;
         }
         post(&self.world, self.service.primary(shard), TO_SERVER, out.0)
@@ -86,7 +86,11 @@ impl Lines {
     /// Waits for the next answer, unless no request is in flight.
     pub(super) fn answer(&mut self) -> Result<Option<Answer>> {
         let since = Instant::now();
-        while self.lines.iter().any(|line| line.awaited.is_some()) {
+        while self
+            .by_shard
+            .iter()
+            .any(|connection| connection.awaited.is_some())
+        {
             let Some((_, message)) = self.world.try_fetch(None, TO_WORKER)? else {
                 self.idle(since)?;
                 continue;
@@ -98,10 +102,10 @@ impl Lines {
                 },
                 mut body,
             )) = Header::read(&message)
-                && sequence == self.lines[shard].sequence
-                && let Some(keys) = self.lines[shard].awaited.take()
+                && sequence == self.by_shard[shard].sequence
+                && let Some(keys) = self.by_shard[shard].awaited.take()
             {
-                self.lines[shard].copy = None;
+                self.by_shard[shard].copy = None;
                 return Ok(Some(Answer {
                     shard,
                     clock: body.number(),
@@ -118,9 +122,9 @@ impl Lines {
             server.join()?;
         }
         if since.elapsed() > self.service.failover_timeout() {
-            for shard in 0..self.lines.len() {
-                if let Some(message) = self.lines[shard].copy.take() {
-                    self.lines[shard].failed_over = true;
+            for shard in 0..self.by_shard.len() {
+                if let Some(message) = self.by_shard[shard].copy.take() {
+                    self.by_shard[shard].failed_over = true;
                     self.send_to_both(shard, message)?;
                 }
             }
@@ -135,13 +139,16 @@ impl Lines {
     }
 
     pub(super) fn failovers(&self) -> usize {
-        self.lines.iter().filter(|line| line.failed_over).count()
+        self.by_shard
+            .iter()
+            .filter(|connection| connection.failed_over)
+            .count()
     }
 
-    /// Takes leave of all servers. Gives the bytes that this rank's own server received.
+    /// Exchanges shutdown notices with all servers. Gives the bytes that this rank's own received.
     pub(super) fn close(&mut self) -> Result<Option<usize>> {
         for server in self.service.servers.clone() {
-            post(&self.world, server, TO_SERVER, vec![Kind::Goodbye as u8])?;
+            post(&self.world, server, TO_SERVER, vec![Kind::Shutdown as u8])?;
         }
         let received = self.own_server.as_mut().map(Background::join).transpose()?;
         for server in self.service.servers.clone() {
