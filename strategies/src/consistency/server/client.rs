@@ -17,6 +17,7 @@ use super::placement::Placement;
 use super::{Background, Service};
 use crate::consistency::worker::{HostView, Worker};
 use crate::consistency::{Driver, factors};
+use crate::learners::Factors;
 use crate::program::Activity;
 use crate::{Handover, Result};
 
@@ -76,21 +77,14 @@ impl Client {
         self.clocks.values().copied().min().unwrap_or(0)
     }
 
-    fn send(&mut self, shard: usize, push: Push, keys: Keys, needs: usize) -> Result<()> {
-        let pull = Pull {
-            keys,
-            needs,
-            velocity: false,
+    fn send(&mut self, shard: usize, push: Push, pull: Pull) -> Result<()> {
+        let request = Request {
+            finished: self.finished,
+            flushed: self.flushed,
+            push,
+            pull,
         };
-        self.connections.send(
-            shard,
-            Request {
-                finished: self.finished,
-                flushed: self.flushed,
-                push,
-                pull,
-            },
-        )
+        self.connections.send(shard, request)
     }
 
     /// Waits for the answers in flight, and writes them into the view.
@@ -119,7 +113,7 @@ impl Client {
     fn exchange(
         &mut self,
         keys: Option<&[u32]>,
-        matrices: &[crate::learners::Factors],
+        matrices: &[Factors],
         view: &mut [f32],
         worker: &mut Worker,
     ) -> Result<()> {
@@ -136,7 +130,8 @@ impl Client {
                 .filter_map(|matrix| matrix.within(&range))
                 .collect();
             let needs = reader.saturating_sub(self.service.slack());
-            self.send(shard, push, self.keys_of(shard, wanted.as_deref()), needs)?;
+            let wanted = self.keys_of(shard, wanted.as_deref());
+            self.send(shard, push, Pull::weights(wanted, needs))?;
         }
         if !hidden {
             self.collect(view, worker)?;
@@ -169,7 +164,7 @@ impl Client {
         for shard in self.shards() {
             let keys = self.keys_of(shard, Some(&urgent));
             let push = self.take(shard, keys.clone(), true);
-            self.send(shard, push, keys, 0)?;
+            self.send(shard, push, Pull::weights(keys, 0))?;
         }
         Ok(())
     }
@@ -178,14 +173,14 @@ impl Client {
         self.flushed = self.finished;
         for shard in self.shards() {
             let push = self.take(shard, Keys::All, true);
-            self.send(shard, push, wanted.clone(), needs)?;
+            self.send(shard, push, Pull::weights(wanted.clone(), needs))?;
         }
         Ok(())
     }
 
     fn pull_all(&mut self, needs: usize, view: &mut [f32], worker: &mut Worker) -> Result<()> {
         for shard in self.shards() {
-            self.send(shard, Push::nothing(), Keys::All, needs)?;
+            self.send(shard, Push::nothing(), Pull::weights(Keys::All, needs))?;
         }
         self.collect(view, worker)
     }
@@ -283,13 +278,7 @@ impl Driver for Client {
                 needs: 0,
                 velocity: true,
             };
-            let request = Request {
-                finished: self.finished,
-                flushed: self.flushed,
-                push: Push::nothing(),
-                pull,
-            };
-            self.connections.send(shard, request)?;
+            self.send(shard, Push::nothing(), pull)?;
             // Without momentum the servers keep none.
             if let Some(answer) = self
                 .connections

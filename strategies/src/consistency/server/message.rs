@@ -139,6 +139,16 @@ pub(super) struct Pull {
     pub(super) velocity: bool,
 }
 
+impl Pull {
+    pub(super) fn weights(keys: Keys, needs: usize) -> Self {
+        Self {
+            keys,
+            needs,
+            velocity: false,
+        }
+    }
+}
+
 pub(super) struct Request {
     /// The steps that the worker has finished.
     pub(super) finished: usize,

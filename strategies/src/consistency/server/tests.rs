@@ -29,11 +29,7 @@ fn first_push(worker: usize, rows: &std::ops::Range<usize>) -> Vec<u8> {
                 .collect(),
             factors: Vec::new(),
         },
-        pull: Pull {
-            keys: Keys::All,
-            needs: 1,
-            velocity: false,
-        },
+        pull: Pull::weights(Keys::All, 1),
     };
     let mut out = Header {
         shard: 0,
