@@ -21,12 +21,10 @@ mod text;
 mod tokens;
 
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 pub(crate) use column::WHICH_LABEL;
 pub use error::DataError;
-#[doc(hidden)]
-pub use idx::files;
 pub(crate) use samples::Samples;
 pub use source::Source;
 pub(crate) use survey::{Stamp, Survey};
@@ -41,6 +39,12 @@ const MAX_ROWS: usize = i32::MAX as usize;
 /// The most features of a sample.
 const MAX_FEATURES: usize = i32::MAX as usize;
 
+/// Every file that the input at `path` is read from. IDX data and sharded weights are several.
+#[doc(hidden)]
+pub fn files(path: &Path) -> Vec<PathBuf> {
+    crate::weights::files(path).unwrap_or_else(|| idx::files(path))
+}
+
 /// What one rank needs of a data set.
 #[derive(Clone, Debug)]
 pub(crate) struct Request<'a> {
@@ -51,7 +55,7 @@ pub(crate) struct Request<'a> {
     /// The text of `--label-column`.
     pub(crate) label_column: Option<&'a str>,
     /// The model, which the data must fit.
-    pub model: &'a Model,
+    pub(crate) model: &'a Model,
     /// Seeds the order of the samples and the generator.
     pub(crate) seed: u64,
     /// The global batch.

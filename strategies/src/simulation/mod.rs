@@ -17,6 +17,7 @@
 //! ```
 
 mod cluster;
+mod compute;
 mod contest;
 pub mod gpu;
 pub mod graph_sgd;
@@ -26,7 +27,8 @@ mod search;
 mod tally;
 mod training;
 
-pub use cluster::{Cluster, Compute, Demand, Kernel, Pass, Speed};
+pub use cluster::Cluster;
+pub use compute::{Compute, Demand, Kernel, Pass, Speed};
 pub use contest::{Absence, CONTENDERS, Entries, Entry, Tuned, contest};
 pub use search::{Candidate, search};
 pub use training::{Simulated, check, simulate};

@@ -15,20 +15,25 @@ mod memory;
 mod presets;
 mod search;
 mod shortlist;
+mod sizes;
+mod software;
 mod split;
 mod step;
 #[cfg(test)]
 mod tests;
+mod timing;
 mod walk;
 
 pub use cluster::GpuCluster;
 pub use constants::{Constant, Unit};
 pub use contest::{Recut, contest};
 pub use fit::{Evidence, Fitted, MOST_FITTED, MeasuredMemory, TimedCall, fit};
-pub use job::{Arithmetic, Attention, Job, Placement, Sizes, Software};
+pub use job::Job;
 pub use memory::Memory;
 pub use presets::{PRESETS, Preset};
 pub use search::{Choices, Priced, Ranking, search};
+pub use sizes::Sizes;
+pub use software::{Arithmetic, Attention, Placement, Software};
 pub use split::Split;
 pub use step::Step;
-pub use walk::{Part, Parts, Timing};
+pub use timing::{Part, Parts, Timing};

@@ -23,7 +23,7 @@ pub struct Preset {
     /// TFLOP/s in fp32, tf32 and bf16.
     tflops: [f64; 3],
     /// Whether its tensor cores take fp8.
-    pub has_fp8: bool,
+    pub(super) has_fp8: bool,
     pub(super) multiprocessors: usize,
     /// What CUDA finds of it.
     pub(super) memory: f64,

@@ -1,7 +1,11 @@
 //! IDX, the format of MNIST and its relatives: a file of images beside a file of labels.
 
-use std::io::{self, BufRead, Read};
-use std::path::{Path, PathBuf};
+mod names;
+
+use std::io::{BufRead, Read};
+use std::path::Path;
+
+pub(super) use names::{files, locate};
 
 use super::error::Fault;
 use super::files::Table;
@@ -14,92 +18,9 @@ use super::{MAX_FEATURES, MAX_ROWS, text};
 const MAX_VALUES: usize = 1 << 40;
 const UNSIGNED_BYTE: u8 = 0x08;
 
-/// The file to train on, and the test images that lie beside it. Other formats pass unchanged.
-pub(super) fn locate(path: &Path) -> Result<(PathBuf, Option<PathBuf>), Fault> {
-    let name = key(path);
-    let images = if path.is_dir() {
-        training_images(path)?
-    } else if name.contains("labels") && name.contains("idx") && path.exists() {
-        sibling(path, "labels", "images").ok_or(Fault::new("no file of images lies beside it"))?
-    } else if name.contains("images") && name.contains("idx") {
-        path.to_owned()
-    } else {
-        return Ok((path.to_owned(), None));
-    };
-    let test = sibling(&images, "train", "t10k").or_else(|| sibling(&images, "train", "test"));
-    Ok((images, test))
-}
-
-/// Every file that data at `path` is read from: for IDX, the images and labels of both splits.
-/// Sharded weights are several files too.
-#[doc(hidden)]
-pub fn files(path: &Path) -> Vec<PathBuf> {
-    if let Some(shards) = crate::weights::files(path) {
-        return shards;
-    }
-    let (train, test) = locate(path).unwrap_or_else(|_| (path.to_owned(), None));
-    let with_labels = |images: PathBuf| {
-        // Every rank asks, so no folder is listed without need.
-        let may_have = key(&images).contains("images");
-        let labels = may_have.then(|| sibling(&images, "images", "labels"));
-        [Some(images), labels.flatten()]
-    };
-    let splits = std::iter::once(train).chain(test);
-    splits.flat_map(with_labels).flatten().collect()
-}
-
-/// A file's name without what differs between copies, or between images and labels.
-fn key(path: &Path) -> String {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let name = name.to_lowercase().replace(['.', '_'], "-");
-    let name = name.trim_end_matches("-gz").to_owned();
-    ["idx1", "idx2", "idx3", "idx4"]
-        .iter()
-        .fold(name, |name, dimensions| name.replace(dimensions, "idx"))
-}
-
-fn files_in(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    let entries = folder.read_dir()?.map(|entry| Ok(entry?.path()));
-    let mut files: Vec<PathBuf> = entries.collect::<io::Result<_>>()?;
-    files.retain(|file| file.is_file());
-    files.sort();
-    Ok(files)
-}
-
-/// The file in the same folder whose name has `to` in place of `from`.
-fn sibling(path: &Path, from: &str, to: &str) -> Option<PathBuf> {
-    let name = key(path);
-    let wanted = key(name.replace(from, to).as_ref());
-    let files = files_in(std::path::absolute(path).ok()?.parent()?).ok()?;
-    files
-        .into_iter()
-        .find(|file| wanted != name && key(file) == wanted)
-}
-
-fn training_images(folder: &Path) -> Result<PathBuf, Fault> {
-    let mut files = files_in(folder)?;
-    files.retain(|file| {
-        ["train", "images", "idx"]
-            .iter()
-            .all(|word| key(file).contains(word))
-    });
-    files.dedup_by_key(|file| key(file));
-    match &files[..] {
-        [images] => Ok(images.clone()),
-        [] => Err(Fault::new(
-            "this folder has no file named like train-images-idx3-ubyte; give the file to train on",
-        )),
-        [first, second, ..] => Err(Fault::new(format!(
-            "this folder holds several data sets; give one file, such as {} or {}",
-            first.display(),
-            second.display()
-        ))),
-    }
-}
-
 pub(super) fn read(path: &Path, images: Box<dyn BufRead>, share: Share) -> Result<Table, Fault> {
     let mut images = Array::open(images)?;
-    let labels_path = sibling(path, "images", "labels").ok_or(Fault::new(
+    let labels_path = names::sibling(path, "images", "labels").ok_or(Fault::new(
         "its labels must lie beside it, named with `labels` in place of `images`",
     ))?;
     let labels = read_labels(&labels_path, images.rows, share.clone())
