@@ -1,11 +1,10 @@
 //! Sets the four strategies against each other on one cluster, each with its best settings, while
 //! the last node is slowed by one factor after another.
 
-use dmlbench_collectives::simulation::{Profiles, Simulation};
 use itertools::{Itertools, chain, iproduct};
 
-use super::search::{MESSAGE_BUDGET, STEPS, Search, grids, slowest, synchronisations};
-use super::training::{Simulated, costs, fits};
+use super::search::{MESSAGE_BUDGET, Search, grids, synchronisations};
+use super::training::{costs, fits};
 use super::{Candidate, Cluster};
 use crate::plan::{Grid, Layout, Plan, Tuner};
 use crate::{Options, Result, Sfb, Spec, Strategy};
@@ -69,13 +68,8 @@ pub fn contest(
     ranks: usize,
     slowdowns: &[f64],
 ) -> Result<Vec<Entries<Tuned>>> {
-    let mut base = cluster.adapt(base);
-    (base.steps, base.strategy) = (STEPS, Strategy::Vertical);
+    let (mut search, base) = Search::new(cluster, base);
     Spec::new(&base)?;
-    let mut search = Search {
-        cluster,
-        profiles: Profiles::default(),
-    };
     let shortlists = CONTENDERS.map(|strategy| search.shortlist(&base, strategy, ranks));
     // An estimate is never set against a time for which every message was followed.
     let mut all = shortlists.iter().flatten().flatten();
@@ -231,18 +225,15 @@ impl Search<'_> {
     ) -> Result<(f64, Vec<f64>)> {
         let (spec, ranks) = (Spec::new(&candidate.options)?, candidate.ranks);
         let topology = &self.cluster.topology;
-        let mut simulation = Simulation::new(topology, ranks);
-        if !in_full {
-            simulation = simulation.folded(ranks, &mut self.profiles);
-        }
-        let jitter = slowest(&self.cluster.compute.jitter, ranks);
-        let factor = |rank, _| match topology.node(rank) == topology.node(ranks - 1) {
-            true => jitter * slowdown,
-            false => jitter,
+        let factor = |rank| match topology.node(rank) == topology.node(ranks - 1) {
+            true => slowdown,
+            false => 1.0,
         };
-        let mut run = Simulated::new(&spec, Plan::new(&spec, layout.clone()), ranks);
-        run.take(self.cluster, &mut simulation, 0..STEPS, &factor)?;
-        let steady = Vec::from_iter(run.steps().iter().map(|steps| steps[STEPS / 2]));
+        let (plan, folded) = (
+            Plan::new(&spec, layout.clone()),
+            (!in_full).then_some(ranks),
+        );
+        let (steady, _) = self.steady_step(&spec, plan, ranks, folded, &factor)?;
         Ok((
             steady.iter().map(|step| step.total).fold(0.0, f64::max),
             steady.iter().map(|step| step.compute).collect(),

@@ -24,6 +24,7 @@ pub(super) struct Interpreter<'a> {
     pub(super) spec: &'a Spec,
     pub(super) plan: &'a Plan,
     pub(super) cluster: &'a Cluster,
+    pub(super) stragglers: Stragglers,
     pub(super) steps: Range<usize>,
     /// The factor on the kernels of a rank at a step.
     pub(super) jitter: &'a dyn Fn(usize, usize) -> f64,
@@ -42,7 +43,7 @@ struct Worker<'a> {
     /// By token, what is expected and has not come. It is negative for what came early.
     pending: HashMap<u64, i64>,
     /// By team: the collective that runs, and those that wait for their turn, with their tokens.
-    turns: Vec<VecDeque<(Call, u64)>>,
+    queues: Vec<VecDeque<(Call, u64)>>,
     /// The seconds of communication on its processor that are accounted for.
     handled: f64,
     /// Seconds per sample, and when the reader has read all that was asked of it.
@@ -70,7 +71,6 @@ impl Interpreter<'_> {
         scripts: Vec<Script>,
         tallies: &mut [Tally],
     ) -> Result<Vec<f64>> {
-        let stragglers = Stragglers::new(self.spec, self.plan.layout.workers());
         let heads = self.plan.layout.holders(0).into_iter();
         let readers = heads.counts_by(|rank| self.cluster.topology.node(rank));
         let worker = |(rank, (script, tally)): (usize, (Script, _))| {
@@ -84,7 +84,7 @@ impl Interpreter<'_> {
                 .chain(self.spec.conditions.input_rate);
             Worker {
                 rank,
-                turns: vec![VecDeque::new(); script.teams],
+                queues: vec![VecDeque::new(); script.teams],
                 script,
                 tally,
                 step: self.steps.start,
@@ -105,11 +105,11 @@ impl Interpreter<'_> {
             .collect();
         let mut ends = vec![simulation.now(); workers.len()];
         for worker in &mut workers {
-            worker.proceed(self, &stragglers, simulation);
+            worker.proceed(self, simulation);
         }
         while let Some(Notice { rank, token }) = simulation.advance() {
             if workers[rank].hear(token, self, simulation) {
-                workers[rank].proceed(self, &stragglers, simulation);
+                workers[rank].proceed(self, simulation);
                 ends[rank] = simulation.now();
             }
         }
@@ -134,11 +134,10 @@ fn token(id: RequestId, moment: Moment) -> u64 {
 impl Worker<'_> {
     /// Takes a notice, and says whether the rank can go on.
     fn hear(&mut self, token: u64, shared: &Interpreter, simulation: &mut Simulation) -> bool {
-        let has_ended =
-            |turns: &&mut VecDeque<_>| matches!(turns.front(), Some(&(_, first)) if first == token);
-        if let Some(turns) = self.turns.iter_mut().find(has_ended) {
-            turns.pop_front();
-            if let Some(&(call, token)) = turns.front() {
+        let has_ended = |queues: &&mut VecDeque<_>| matches!(queues.front(), Some(&(_, first)) if first == token);
+        if let Some(queues) = self.queues.iter_mut().find(has_ended) {
+            queues.pop_front();
+            if let Some(&(call, token)) = queues.front() {
                 simulation.start(
                     call,
                     Notice {
@@ -177,12 +176,8 @@ impl Worker<'_> {
     }
 
     /// Goes on until the rank is blocked or has done all its steps.
-    fn proceed(
-        &mut self,
-        shared: &Interpreter,
-        stragglers: &Stragglers,
-        simulation: &mut Simulation,
-    ) {
+    fn proceed(&mut self, shared: &Interpreter, simulation: &mut Simulation) {
+        let stragglers = &shared.stragglers;
         while self.blocked.is_none() && self.step < shared.steps.end {
             if std::mem::take(&mut self.fresh) && stragglers.strikes(self.rank, self.step) {
                 self.sleep(simulation, stragglers.delay, Activity::Delay, None);
@@ -197,7 +192,7 @@ impl Worker<'_> {
                 let microbatch = run
                     .microbatch
                     .and_then(|microbatch| microbatch.try_into().ok());
-                self.perform(line, (moment, microbatch), shared, stragglers, simulation);
+                self.perform(line, (moment, microbatch), shared, simulation);
             } else {
                 (self.step, self.at, self.fresh) = (self.step + 1, (0, 0), true);
             }
@@ -209,10 +204,9 @@ impl Worker<'_> {
         line: Line,
         (moment, microbatch): (Moment, Option<usize>),
         shared: &Interpreter,
-        stragglers: &Stragglers,
         simulation: &mut Simulation,
     ) {
-        let (rank, now) = (self.rank, simulation.now());
+        let (rank, now, stragglers) = (self.rank, simulation.now(), &shared.stragglers);
         match line {
             Line::Kernels { seconds, activity } => {
                 let struck = activity != Activity::Input && stragglers.strikes(rank, self.step);
@@ -245,8 +239,8 @@ impl Worker<'_> {
             Line::Start { id, team, call } => {
                 let token = token(id, moment);
                 self.add_pending(token, 1);
-                self.turns[team].push_back((call, token));
-                if self.turns[team].len() == 1 {
+                self.queues[team].push_back((call, token));
+                if self.queues[team].len() == 1 {
                     simulation.start(call, Notice { rank, token });
                 }
             }

@@ -16,7 +16,7 @@ use crate::plan::{Grid, Method, Plan, Schedule};
 use crate::{Options, PerStage, Result, Sfb, Spec, StepSeconds, Strategy};
 
 /// The step in the middle is steady: the first fills the reader, and the last meets no next one.
-pub(super) const STEPS: usize = 3;
+const STEPS: usize = 3;
 /// How many of the best get their cuts refined and a full simulation.
 const LEADERS: usize = 8;
 /// The most messages in a step that a full simulation may follow.
@@ -68,12 +68,7 @@ pub fn search(
     nodes: usize,
     wanted: usize,
 ) -> Result<Vec<Candidate>> {
-    let mut base = cluster.adapt(base);
-    (base.steps, base.strategy) = (STEPS, Strategy::Vertical);
-    let mut search = Search {
-        cluster,
-        profiles: Profiles::default(),
-    };
+    let (mut search, base) = Search::new(cluster, base);
     let per_node = cluster.topology.ranks_per_node;
     let halving = std::iter::successors(Some(nodes), |&nodes| (nodes > 1).then_some(nodes / 2));
     let sizes = halving.map(|nodes| nodes * per_node).chain([1]).dedup();
@@ -211,7 +206,7 @@ pub(super) fn synchronisations(shaped: &Candidate, sfb: Sfb) -> Vec<Options> {
 }
 
 /// Ranks wait for the slowest. This is the median of the greatest of their factors.
-pub(super) fn slowest(jitter: &[f64], ranks: usize) -> f64 {
+fn slowest(jitter: &[f64], ranks: usize) -> f64 {
     let sorted = jitter
         .iter()
         .copied()
@@ -229,10 +224,18 @@ pub(super) fn slowest(jitter: &[f64], ranks: usize) -> f64 {
 
 pub(super) struct Search<'a> {
     pub(super) cluster: &'a Cluster,
-    pub(super) profiles: Profiles,
+    profiles: Profiles,
 }
 
-impl Search<'_> {
+impl<'a> Search<'a> {
+    /// Also gives `base` as every candidate starts from it.
+    pub(super) fn new(cluster: &'a Cluster, base: &Options) -> (Self, Options) {
+        let mut base = cluster.adapt(base);
+        (base.steps, base.strategy) = (STEPS, Strategy::Vertical);
+        let profiles = Profiles::default();
+        (Self { cluster, profiles }, base)
+    }
+
     /// Settles the microbatches and the schedule, which together set the instances on a rank.
     pub(super) fn pipeline(&mut self, grid: &Options, ranks: usize) -> Option<Candidate> {
         let stages = grid.stages.unwrap_or(1);
@@ -299,6 +302,28 @@ impl Search<'_> {
         }
     }
 
+    /// Each simulated rank's steady step, and the messages that were estimated and not followed.
+    /// If `folded`, so many ranks stand for all. `slowdown` is the factor on a rank's kernels.
+    pub(super) fn steady_step(
+        &mut self,
+        spec: &Spec,
+        plan: Plan,
+        ranks: usize,
+        folded: Option<usize>,
+        slowdown: &dyn Fn(usize) -> f64,
+    ) -> Result<(Vec<StepSeconds>, u64)> {
+        let mut simulation = Simulation::new(&self.cluster.topology, ranks);
+        if let Some(folded) = folded {
+            simulation = simulation.folded(folded, &mut self.profiles);
+        }
+        let jitter = slowest(&self.cluster.compute.jitter, ranks);
+        let factor = |rank, _| jitter * slowdown(rank);
+        let mut run = Simulated::new(spec, plan, folded.unwrap_or(ranks));
+        run.take(self.cluster, &mut simulation, 0..STEPS, &factor)?;
+        let steady = run.steps().into_iter().map(|steps| steps[STEPS / 2]);
+        Ok((steady.collect(), simulation.estimated_messages()))
+    }
+
     fn price(
         &mut self,
         mut options: Options,
@@ -307,20 +332,8 @@ impl Search<'_> {
         in_full: bool,
     ) -> Result<Candidate> {
         let (spec, groups) = (Spec::new(&options)?, plan.layout.groups.len());
-        let simulated = if in_full { ranks } else { ranks / groups };
-        let mut simulation = Simulation::new(&self.cluster.topology, ranks);
-        if !in_full {
-            simulation = simulation.folded(simulated, &mut self.profiles);
-        }
-        let factor = slowest(&self.cluster.compute.jitter, ranks);
-
-        let mut run = Simulated::new(&spec, plan.clone(), simulated);
-        run.take(self.cluster, &mut simulation, 0..STEPS, &|_, _| factor)?;
-        let steady = run
-            .steps()
-            .into_iter()
-            .map(|steps| steps[STEPS / 2])
-            .collect_vec();
+        let folded = (!in_full).then_some(ranks / groups);
+        let (steady, messages) = self.steady_step(&spec, plan.clone(), ranks, folded, &|_| 1.0)?;
         let critical = steady.iter().min_by(|a, b| a.waiting.total_cmp(&b.waiting));
         let most = |part: fn(&StepSeconds) -> f64| steady.iter().map(part).fold(0.0, f64::max);
 
@@ -339,7 +352,7 @@ impl Search<'_> {
             seconds: most(|step| step.total),
             critical: critical.copied().unwrap_or_default(),
             memory: plan.most_memory(&spec),
-            messages: simulation.estimated_messages(),
+            messages,
             exposed: most(|step| step.communication),
             options,
             ranks,

@@ -194,6 +194,7 @@ impl Simulated {
             spec,
             plan,
             cluster,
+            stragglers: Stragglers::new(spec, plan.layout.workers()),
             steps,
             jitter,
         };
