@@ -155,7 +155,7 @@ impl Ensemble {
             order.shuffle(&mut random);
             for rows in order.chunks(BATCH) {
                 let (batch, device) = (table.select(rows.iter().copied()), trial.device.as_mut());
-                network.differentiate(device, &batch, 0..rows.len(), 1.0 / BATCH as f32)?;
+                network.differentiate(device, &batch, 1.0 / BATCH as f32)?;
                 let rate = self.lr() * (1.0 - step as f64 / steps as f64);
                 network.descend(device, momentum_rule(rate), 0..network.weights.len())?;
                 step += 1;

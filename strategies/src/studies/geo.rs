@@ -144,12 +144,7 @@ impl Geo {
         reduce: &mut dyn FnMut(&mut [f32]) -> Result<()>,
     ) -> Result<()> {
         for _ in 0..self.rounds {
-            network.differentiate(
-                trial.device.as_mut(),
-                own,
-                0..own.rows(),
-                1.0 / all_rows as f32,
-            )?;
+            network.differentiate(trial.device.as_mut(), own, 1.0 / all_rows as f32)?;
             reduce(&mut network.gradient)?;
             network.descend(
                 trial.device.as_mut(),

@@ -222,7 +222,7 @@ fn train(
         }
     }
     for _ in 0..scans {
-        stack.differentiate(device, table, 0..table.rows(), 1.0 / *rows as f32)?;
+        stack.differentiate(device, table, 1.0 / *rows as f32)?;
         allreduce(trial.comm, &mut stack.gradient)?;
         for (index, candidate) in candidates.iter().enumerate() {
             places(index)

@@ -111,19 +111,18 @@ impl Network {
         Ok(())
     }
 
-    /// Sets the gradient to `scale` times the sum over `rows`, and returns their summed loss.
+    /// Sets the gradient to `scale` times the sum over the table's rows.
     pub(crate) fn differentiate(
         &mut self,
         device: &mut dyn Device,
         table: &Table,
-        rows: Range<usize>,
         scale: f32,
-    ) -> Result<f64> {
+    ) -> Result<()> {
         let (last, outputs, mut totals) = (self.values.len() - 1, self.model.classes(), [0.0; 2]);
-        if rows.is_empty() {
+        if table.rows() == 0 {
             self.gradient.fill(0.0);
         }
-        for block in blocks(rows.clone()) {
+        for block in blocks(table.rows()) {
             let (features, batch) = (table.features_of(block.clone()), block.len());
             self.forward(device, features, batch)?;
             let labels = table.labels[block.clone()].iter();
@@ -138,9 +137,9 @@ impl Network {
                 gradient: Some((&mut self.slopes[last][..batch * outputs]).into()),
                 totals: totals.as_mut_slice().into(),
             })?;
-            self.backward(device, features, batch, block.start > rows.start)?;
+            self.backward(device, features, batch, block.start > 0)?;
         }
-        Ok(totals[0])
+        Ok(())
     }
 
     /// One step of SGD on some of the parameters.
@@ -162,7 +161,7 @@ impl Network {
     /// The outputs for every row.
     pub(crate) fn logits(&mut self, device: &mut dyn Device, table: &Table) -> Result<Vec<f32>> {
         let mut logits = Vec::with_capacity(table.rows() * self.model.classes());
-        for block in blocks(0..table.rows()) {
+        for block in blocks(table.rows()) {
             self.forward(device, table.features_of(block.clone()), block.len())?;
             logits
                 .extend(&self.values[self.values.len() - 1][..block.len() * self.model.classes()]);
@@ -171,10 +170,10 @@ impl Network {
     }
 }
 
-fn blocks(rows: Range<usize>) -> impl Iterator<Item = Range<usize>> {
-    rows.clone()
+fn blocks(rows: usize) -> impl Iterator<Item = Range<usize>> {
+    (0..rows)
         .step_by(BLOCK_ROWS)
-        .map(move |start| start..rows.end.min(start + BLOCK_ROWS))
+        .map(move |start| start..rows.min(start + BLOCK_ROWS))
 }
 
 /// SGD with the usual momentum.
