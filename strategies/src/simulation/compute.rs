@@ -15,19 +15,16 @@ use crate::program::{self, layer_work};
 #[strum(serialize_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Kernel {
-    /// A dense layer's forward pass.
     DenseForward,
     /// The gradient of a dense layer's input.
     DenseInput,
     /// The gradient of a dense layer's weights.
     DenseWeights,
-    /// A convolution's forward pass.
     ConvForward,
     /// The gradient of a convolution's input.
     ConvInput,
     /// The gradient of a convolution's weights.
     ConvWeights,
-    /// Pooling's forward pass.
     PoolForward,
     /// The gradient of pooling's input.
     PoolInput,
@@ -67,16 +64,14 @@ impl Kernel {
 #[derive(Clone, Copy, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Demand {
-    /// Its kind.
     pub kernel: Kernel,
-    /// Its floating-point operations.
     pub flops: f64,
     /// The bytes of its operands.
     pub bytes: f64,
 }
 
 impl Demand {
-    /// That of a kernel in a list.
+    /// The demand of a kernel in a list.
     pub(super) fn of(listed: &program::Kernel) -> Self {
         let kernel = match *listed {
             program::Kernel::Forward { layer, .. } => Kernel::of_pass(layer, Pass::Forward),

@@ -41,9 +41,9 @@ pub enum Absence {
 /// A strategy at its best.
 #[derive(Clone, Debug)]
 pub struct Entry<Settings> {
-    /// What it takes.
+    /// What gives that time.
     pub settings: Settings,
-    /// Of a step.
+    /// The time of a step.
     pub seconds: f64,
 }
 
@@ -53,7 +53,7 @@ pub type Entries<Settings> = [Result<Entry<Settings>, Absence>; 4];
 /// How a strategy runs in the simulator of messages.
 #[derive(Clone, Debug)]
 pub struct Tuned {
-    /// How it starts.
+    /// The layout before any move.
     pub start: Candidate,
     /// How often `--tune-every` moves work off the slow node; 0 where it is faster without.
     pub moves: usize,

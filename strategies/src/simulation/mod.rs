@@ -1,7 +1,8 @@
 //! Prices training on a [`Cluster`] in virtual time, with no model memory.
 //!
-//! Each rank goes through the same list of operations that the engine runs, and
-//! its collectives are the same plans. [`search`] ranks the ways to train a model by that price.
+//! Each rank goes through the same list of operations that the engine runs, and its collectives
+//! are the same plans. [`search()`] ranks the ways to train a model by that price, [`contest()`]
+//! sets the strategies against each other, and [`gpu`] prices transformers by kinds of GPUs.
 //!
 //! ```
 //! use clap::Parser;

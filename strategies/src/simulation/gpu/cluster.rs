@@ -13,19 +13,18 @@ use crate::simulation::{Cluster, Compute, Speed};
 /// It is indexed by [`Constant`]. Rates are per second, and in each direction.
 #[derive(Clone, Debug, PartialEq)]
 pub struct GpuCluster {
-    /// What it started from.
     pub preset: &'static Preset,
-    /// GPUs.
+    /// GPUs in a node.
     pub per_node: usize,
     /// Bytes of one GPU.
     pub memory: f64,
-    /// Its peak in bf16.
+    /// One GPU's peak in bf16.
     pub flops: f64,
-    /// Of its memory.
+    /// The bandwidth of its memory.
     pub bandwidth: f64,
-    /// From it to the others of its node.
+    /// Its bandwidth to the others of its node.
     pub inside: f64,
-    /// Its share of its node's network.
+    /// Its share of the bandwidth of its node's network.
     pub rail: f64,
     constants: [f64; Constant::COUNT],
 }
@@ -73,7 +72,7 @@ impl GpuCluster {
         (self.memory - self[Constant::Reserve]).max(0.0) / (1.0 + self[Constant::Fragmentation])
     }
 
-    /// The same for the simulator of messages, with one speed for all kernels, in bf16.
+    /// This cluster for the simulator of messages, with one speed for all kernels, in bf16.
     pub fn plain(&self) -> Cluster {
         let fabric = self.fabric(None);
         let network = Wire::new(fabric.rail * self.per_node as f64, fabric.network_hop);

@@ -73,11 +73,8 @@ pub enum Constant {
 /// How a constant is written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Unit {
-    /// A bare number.
     Number,
-    /// A time.
     Seconds,
-    /// A size.
     Bytes,
 }
 

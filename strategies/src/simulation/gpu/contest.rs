@@ -18,7 +18,7 @@ const MOST_GAIN: f64 = 1.3;
 pub struct Recut {
     /// All but the cuts.
     pub split: Split,
-    /// Where they are not its own.
+    /// Only if they differ from the split's own.
     pub cuts: Option<PerStage>,
 }
 

@@ -22,11 +22,10 @@ const COVERAGE: f64 = 0.9;
 /// What a site has measured.
 #[derive(Debug, Default)]
 pub struct Evidence {
-    /// Each with its seconds.
+    /// Each step with its measured seconds.
     pub steps: Vec<(Step, f64)>,
-    /// Of NCCL.
     pub calls: Vec<TimedCall>,
-    /// Of runs, also those that failed.
+    /// Includes runs that ran out of memory.
     pub memories: Vec<MeasuredMemory>,
 }
 
@@ -39,25 +38,23 @@ pub struct TimedCall {
     pub spread: Spread,
     /// As nccl-tests counts them.
     pub bytes: f64,
-    /// What it took.
     pub seconds: f64,
 }
 
 /// What is known of a run's memory.
 #[derive(Clone, Debug)]
 pub struct MeasuredMemory {
-    /// Its prediction.
+    /// What is predicted.
     pub memory: Memory,
-    /// Its peak.
+    /// The measured peak.
     pub bytes: Option<f64>,
     /// False if it ran out.
     pub has_fitted: bool,
 }
 
-/// The end of a fit.
+/// A cluster with its new constants.
 #[derive(Debug)]
 pub struct Fitted {
-    /// With its new constants.
     pub cluster: GpuCluster,
     /// Its errors and its distance from the prior, in squared deviations.
     pub loss: f64,

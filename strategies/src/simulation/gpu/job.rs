@@ -7,15 +7,13 @@ use crate::{OptimizerKind, Options, Result};
 /// The engine's options say what is computed, and where.
 #[derive(Clone, Debug)]
 pub struct Job {
-    /// Of a transformer.
+    /// Its model must be a transformer.
     pub options: Options,
-    /// In all.
     pub gpus: usize,
-    /// On each node.
+    /// GPUs on each node.
     pub per_node: usize,
     /// Bytes per second from a GPU to other nodes, if they are not the cluster's.
     pub rail: Option<f64>,
-    /// What runs it.
     pub software: Software,
 }
 

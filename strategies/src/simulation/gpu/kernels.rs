@@ -56,7 +56,7 @@ enum Work {
         width: usize,
         is_backward: bool,
     },
-    /// These have their bytes.
+    /// This and the following hold the bytes that they move.
     RmsNorm(u64),
     Elementwise(u64),
     Loss(u64),

@@ -10,16 +10,16 @@ use crate::program::{Buffer, Kernel, Life, MemoryMap, Op, Program, Section};
 /// What RMSNorm keeps beside each value, if it is made of PyTorch's operations.
 const UNFUSED_NORM_BYTES: usize = 4;
 
-/// One stage's, in the parts that a cluster's constants apply to.
+/// One stage's memory, in the parts that a cluster's constants apply to.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct StageMemory {
     /// Bytes of weights and of the optimizer's state.
     state: f64,
-    /// Values.
+    /// A count of values.
     gradients: f64,
     /// Bytes.
     pub(super) activations: f64,
-    /// Values.
+    /// A count of values.
     logits: f64,
 }
 
@@ -28,7 +28,7 @@ pub(super) struct StageMemory {
 pub struct Memory {
     pub(super) stages: Vec<StageMemory>,
     pub(super) arithmetic: Arithmetic,
-    /// Bytes of one decoder layer's, in the activations' type.
+    /// Bytes of one decoder layer's gradient, in the activations' type.
     pub(super) layer_gradient: f64,
 }
 
@@ -99,7 +99,6 @@ impl Memory {
             + self.layer_gradient * cluster[Constant::LayerGradients]
     }
 
-    /// Whether those have room.
     pub fn fits(&self, cluster: &GpuCluster) -> bool {
         self.allocated(cluster) <= cluster.room()
     }

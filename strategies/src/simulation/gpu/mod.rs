@@ -2,7 +2,7 @@
 //!
 //! A [`Job`] is lowered once into a [`Step`]: one rank's list for each stage, with its distinct
 //! kernels and collectives set apart. A [`GpuCluster`] then prices it in microseconds, which is
-//! what lets [`fit`] try hundreds of constants on hundreds of runs, and [`search`] try layouts.
+//! what lets [`fit()`] try hundreds of constants on hundreds of runs, and [`search()`] try layouts.
 
 mod cluster;
 mod constants;

@@ -25,7 +25,7 @@ pub struct Preset {
     /// Whether its tensor cores take fp8.
     pub(super) has_fp8: bool,
     pub(super) multiprocessors: usize,
-    /// What CUDA finds of it.
+    /// The bytes that CUDA reports.
     pub(super) memory: f64,
     pub(super) bandwidth: f64,
     pub(super) inside: f64,
@@ -133,7 +133,7 @@ pub static PRESETS: [Preset; 8] = [
 ];
 
 impl Preset {
-    /// That of a name as people and drivers write it: `A100`, `a100-40gb`, `NVIDIA H100 80GB HBM3`.
+    /// Takes a name as people and drivers write it: `A100`, `a100-40gb`, `NVIDIA H100 80GB HBM3`.
     pub fn named(name: &str) -> Option<&'static Self> {
         // A GH200 holds the chip of an H200.
         let name = name.to_lowercase().replace("gh200", "h200");

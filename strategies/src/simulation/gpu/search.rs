@@ -22,13 +22,13 @@ type Kind<'a> = &'a dyn Fn(&Split) -> bool;
 /// What the search is held to. An empty list leaves its choice free.
 #[derive(Clone, Debug, Default)]
 pub struct Choices {
-    /// Free, it stays inside a node.
+    /// Tensor-parallel degrees. If left free, they stay inside a node.
     pub tensor: Vec<usize>,
-    /// Of a pipeline.
+    /// Pipeline-parallel degrees.
     pub stages: Vec<usize>,
-    /// Free, GPipe is left out, which is 1F1B in more memory.
+    /// If left free, GPipe is not tried: it is 1F1B in more memory.
     pub schedules: Vec<Schedule>,
-    /// Samples.
+    /// Samples in a microbatch.
     pub micro_batch: Vec<usize>,
     /// ZeRO's stages.
     pub zero: Vec<usize>,
@@ -39,9 +39,7 @@ pub struct Choices {
 /// A layout, with the price of its lists.
 #[derive(Clone, Copy, Debug)]
 pub struct Priced {
-    /// The layout.
     pub split: Split,
-    /// Of a step.
     pub timing: Timing,
     /// The most that one GPU allocates.
     pub bytes: f64,
@@ -215,7 +213,7 @@ pub(super) fn price(job: &Job, cluster: &GpuCluster, split: Split) -> Result<Pri
     })
 }
 
-/// All that can run.
+/// Every layout that `choices` allow and that can be lowered, whether or not it fits.
 pub(super) fn splits(job: &Job, choices: &Choices) -> Vec<Split> {
     fn allows<T: PartialEq>(list: &[T], value: T, is_usual: bool) -> bool {
         list.contains(&value) || (list.is_empty() && is_usual)

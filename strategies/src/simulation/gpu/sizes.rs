@@ -11,15 +11,14 @@ pub struct Sizes {
     pub layers: usize,
     /// Values for each token.
     pub hidden: usize,
-    /// Of queries.
+    /// Heads of queries.
     pub heads: usize,
-    /// Of keys and values.
+    /// Heads of keys and values.
     pub kv_heads: usize,
     /// The width of a feed-forward block.
     pub ffn: usize,
     /// With SwiGLU it is taken for a Llama, and otherwise for a GPT.
     pub is_gated: bool,
-    /// Tokens that it knows.
     pub vocabulary: usize,
     /// Whether the head shares the embedding's table.
     pub is_tied: bool,
@@ -28,7 +27,7 @@ pub struct Sizes {
 }
 
 impl Sizes {
-    /// Those of a transformer.
+    /// `None` unless `model` is a transformer.
     pub fn of(model: &Model) -> Option<Self> {
         let model = model.transformer()?;
         Some(Self {

@@ -9,13 +9,10 @@ use super::{Constant, GpuCluster};
 /// Where trainers differ in how they run one list.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Software {
-    /// Its kernel.
     pub attention: Attention,
     /// Whether RMSNorm is one kernel. PyTorch's LayerNorm always is.
     pub fuses_rms: bool,
-    /// Of the products.
     pub arithmetic: Arithmetic,
-    /// Of the ranks.
     pub placement: Placement,
 }
 

@@ -8,19 +8,18 @@ use crate::{Options, PerStage, Recompute, Result, Schedule, Strategy};
 /// How a transformer's step is divided.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Split {
-    /// The GPUs that share a layer.
+    /// The tensor-parallel degree.
     pub tensor: usize,
-    /// Of a pipeline.
+    /// The pipeline-parallel degree.
     pub stages: usize,
-    /// The pipelines.
+    /// The data-parallel degree.
     pub replicas: usize,
-    /// Of each stage. More than one go with [`Schedule::Interleaved`].
+    /// Runs of layers on each stage. More than one go with [`Schedule::Interleaved`].
     pub chunks: usize,
     /// The decoder layers that the head counts as when the stages are cut.
     pub head_layers: usize,
     /// Samples in a microbatch.
     pub micro_batch: usize,
-    /// Of a pipeline.
     pub schedule: Schedule,
     /// ZeRO's stage.
     pub zero: usize,

@@ -30,14 +30,13 @@ const MOST_TURNS: usize = 1 << 21;
 /// What a job does in a step, ready to be priced on any cluster.
 #[derive(Debug)]
 pub struct Step {
-    /// What it allocates.
     pub memory: Memory,
     pub(super) stages: Vec<Stage>,
     pub(super) kernels: Distinct<Demand>,
     pub(super) calls: Distinct<Call>,
     /// A stage, and the id of its receive.
     pub(super) mailboxes: Distinct<(usize, RequestId)>,
-    /// Those that were lowered, and the others.
+    /// The microbatches that were lowered, and those that were folded away.
     pub(super) microbatches: usize,
     pub(super) skipped: usize,
     pub(super) software: Software,
@@ -79,7 +78,7 @@ pub(super) struct Call {
     pub(super) operation: Operation,
     pub(super) spread: Spread,
     pub(super) len: usize,
-    /// Of a value. A gradient's is the cluster's to say.
+    /// Bytes of a value, or `None` for a gradient, whose size is a constant of the cluster.
     pub(super) size: Option<usize>,
     pub(super) part: Part,
     pub(super) is_once_a_step: bool,

@@ -13,9 +13,8 @@ const UNSTEADY: f64 = 4.0;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, EnumCount, VariantArray, strum::Display)]
 #[strum(serialize_all = "lowercase")]
 pub enum Part {
-    /// Those of dense layers.
+    /// Dense layers' matrix products.
     Products,
-    /// All of its kernels.
     Attention,
     /// Norms, activations, residuals and the loss.
     #[strum(to_string = "other kernels")]
@@ -25,10 +24,10 @@ pub enum Part {
     /// Idle until the host has launched.
     #[strum(to_string = "waiting for the host")]
     Host,
-    /// What no kernel hides of them.
+    /// Only what no kernel hides.
     #[strum(to_string = "tensor-parallel collectives")]
     TensorParallel,
-    /// Likewise.
+    /// Only what no kernel hides.
     #[strum(to_string = "data-parallel collectives")]
     DataParallel,
     /// To other stages.
@@ -73,7 +72,6 @@ impl IndexMut<Part> for Parts {
 /// The price of a step.
 #[derive(Clone, Copy, Debug)]
 pub struct Timing {
-    /// In all.
     pub seconds: f64,
     /// On the busiest stage. They add up to `seconds`.
     pub parts: Parts,
