@@ -134,17 +134,13 @@ fn token(id: RequestId, moment: Moment) -> u64 {
 impl Worker<'_> {
     /// Takes a notice, and says whether the rank can go on.
     fn hear(&mut self, token: u64, shared: &Interpreter, simulation: &mut Simulation) -> bool {
-        let has_ended = |queues: &&mut VecDeque<_>| matches!(queues.front(), Some(&(_, first)) if first == token);
-        if let Some(queues) = self.queues.iter_mut().find(has_ended) {
-            queues.pop_front();
-            if let Some(&(call, token)) = queues.front() {
-                simulation.start(
-                    call,
-                    Notice {
-                        rank: self.rank,
-                        token,
-                    },
-                );
+        let has_ended =
+            |queue: &&mut VecDeque<_>| matches!(queue.front(), Some(&(_, first)) if first == token);
+        if let Some(queue) = self.queues.iter_mut().find(has_ended) {
+            queue.pop_front();
+            if let Some(&(call, token)) = queue.front() {
+                let rank = self.rank;
+                simulation.start(call, Notice { rank, token });
             }
         }
         let pending = self.add_pending(token, -1);

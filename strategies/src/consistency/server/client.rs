@@ -199,14 +199,12 @@ impl Client {
         self.placement.advance();
         self.clocks = self.shards().into_iter().map(|i| (i, clock)).collect();
         self.workers.barrier()?;
-        worker
-            .observations
-            .handovers
-            .extend(sent.map(|sent| Handover {
-                pause: stopped.elapsed().as_secs_f64(),
-                keys: sent.keys as f64 / self.service.parameters as f64,
-                bytes: sent.bytes,
-            }));
+        let handovers = &mut worker.observations.handovers;
+        handovers.extend(sent.map(|sent| Handover {
+            pause: stopped.elapsed().as_secs_f64(),
+            keys: sent.keys as f64 / self.service.parameters as f64,
+            bytes: sent.bytes,
+        }));
         worker.spent(Activity::Transfer)
     }
 }
@@ -280,11 +278,8 @@ impl Driver for Client {
             };
             self.send(shard, Push::nothing(), pull)?;
             // Without momentum the servers keep none.
-            if let Some(answer) = self
-                .connections
-                .answer()?
-                .filter(|one| !one.values.is_empty())
-            {
+            let answer = self.connections.answer()?;
+            if let Some(answer) = answer.filter(|one| !one.values.is_empty()) {
                 velocity.resize(self.service.parameters, 0.0);
                 let share = self.placement.share(shard);
                 share.update(&Keys::All, &mut velocity, &answer.values, |own, value| {

@@ -86,28 +86,20 @@ impl Connections {
     /// Waits for the next answer, unless no request is in flight.
     pub(super) fn answer(&mut self) -> Result<Option<Answer>> {
         let since = Instant::now();
-        while self
-            .by_shard
-            .iter()
-            .any(|connection| connection.awaited.is_some())
-        {
+        while self.by_shard.iter().any(|one| one.awaited.is_some()) {
             let Some((_, message)) = self.world.try_fetch(None, TO_WORKER)? else {
                 self.idle(since)?;
                 continue;
             };
             // After a failover both copies of a shard may answer.
-            if let Some((
-                Header {
-                    shard, sequence, ..
-                },
-                mut body,
-            )) = Header::read(&message)
-                && sequence == self.by_shard[shard].sequence
-                && let Some(keys) = self.by_shard[shard].awaited.take()
+            if let Some((header, mut body)) = Header::read(&message)
+                && let connection = &mut self.by_shard[header.shard]
+                && header.sequence == connection.sequence
+                && let Some(keys) = connection.awaited.take()
             {
-                self.by_shard[shard].copy = None;
+                connection.copy = None;
                 return Ok(Some(Answer {
-                    shard,
+                    shard: header.shard,
                     clock: body.number(),
                     keys,
                     values: body.compressed(),
@@ -139,10 +131,7 @@ impl Connections {
     }
 
     pub(super) fn failovers(&self) -> usize {
-        self.by_shard
-            .iter()
-            .filter(|connection| connection.failed_over)
-            .count()
+        self.by_shard.iter().filter(|one| one.failed_over).count()
     }
 
     /// Exchanges shutdown notices with all servers. Gives the bytes that this rank's own received.
