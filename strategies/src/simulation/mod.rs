@@ -1,7 +1,8 @@
 //! Prices training on a [`Cluster`] in virtual time, with no model memory.
 //!
-//! Each rank goes through the same list of operations that the engine runs, and
-//! its collectives are the same plans. [`search`] ranks the ways to train a model by that price.
+//! Each rank goes through the same list of operations that the engine runs, and its collectives
+//! are the same plans. [`search()`] ranks the ways to train a model by that price, [`contest()`]
+//! sets the strategies against each other, and [`gpu`] prices transformers by kinds of GPUs.
 //!
 //! ```
 //! use clap::Parser;
@@ -17,6 +18,7 @@
 //! ```
 
 mod cluster;
+mod compute;
 mod contest;
 pub mod gpu;
 pub mod graph_sgd;
@@ -26,7 +28,8 @@ mod search;
 mod tally;
 mod training;
 
-pub use cluster::{Cluster, Compute, Demand, Kernel, Pass, Speed};
+pub use cluster::Cluster;
+pub use compute::{Compute, Demand, Kernel, Pass, Speed};
 pub use contest::{Absence, CONTENDERS, Entries, Entry, Tuned, contest};
 pub use search::{Candidate, search};
 pub use training::{Simulated, check, simulate};
