@@ -79,10 +79,10 @@ pub struct Options {
     #[arg(long, default_value = "fp32")]
     #[arg(value_parser = PossibleValuesParser::new(Precision::VARIANTS).try_map(|name| name.parse::<Precision>()))]
     pub precision: Precision,
-    /// Start from these weights
+    /// Start from these weights, or from a Hugging Face folder
     #[arg(long, value_name = "W.safetensors")]
     pub init: Option<PathBuf>,
-    /// Write the trained weights here
+    /// Write the trained weights here; for a transformer, `DIR/` gives a Hugging Face folder
     #[arg(long, value_name = "W.safetensors")]
     pub save: Option<PathBuf>,
 

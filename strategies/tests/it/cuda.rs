@@ -1,4 +1,4 @@
-//! Training on a GPU, with threads as ranks, against the CPU. `ci/gpu-check.sh` runs these.
+//! Training on a GPU, with threads as ranks, against the CPU. `ci/gpu-tests.sh` runs these.
 
 use dmlbench_kernels::DeviceKind::{Cpu, Cuda};
 use dmlbench_kernels::{Buffer, DType, Place};
