@@ -68,10 +68,11 @@ impl Share {
             for mut metric in record.metrics {
                 let rows = std::mem::take(&mut metric.samples);
                 let joined = metrics.entry(metric.name.clone()).or_insert(metric);
-                // Ranks that lack the metric keep their place, with an empty row.
-                joined
-                    .samples
-                    .resize(rank.max(joined.samples.len()), Vec::new());
+                // Ranks that lack the metric keep their place, with an empty row. A rate has no
+                // rows on any rank, and a digest of empty ones would hide its value.
+                if !rows.is_empty() && joined.samples.len() < rank {
+                    joined.samples.resize(rank, Vec::new());
+                }
                 joined.samples.extend(rows);
             }
         }

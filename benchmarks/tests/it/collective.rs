@@ -217,3 +217,22 @@ fn it_runs_under_the_users_own_mpirun_beside_the_library() {
     );
     assert_eq!(text.matches("#  Rank").count(), 4, "{text}");
 }
+
+#[test]
+fn bandwidths_are_kept_where_only_a_digest_of_the_ranks_is() {
+    let sandbox = Sandbox::new();
+    sandbox
+        .run(
+            "dmlbench collective --transport threads,simulated --link 40Gbit,2us --algo tree \
+             --bytes 4K --ranks 20 --launches 1 -n 1 -w 0 --out r.h5",
+        )
+        .ok();
+    let summary = Summary::of(&sandbox.results("r.h5"));
+    assert_eq!(summary.outcomes().count(), 2);
+    for outcome in summary.outcomes() {
+        let figure = |metric| outcome.row(metric).unwrap().estimate.value;
+        for (metric, bytes) in [("algbw", 4096.0), ("busbw", 4096.0 * 2.0 * 19.0 / 20.0)] {
+            assert!((figure(metric) * figure("time") / bytes - 1.0).abs() < 1e-9);
+        }
+    }
+}
