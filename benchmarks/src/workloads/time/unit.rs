@@ -54,8 +54,8 @@ fn unprefixed(unit: &str) -> (f64, String) {
     let seconds = |unit: &str| {
         let is_word = !unit.is_empty() && unit.chars().all(char::is_alphabetic);
         let time = quantity::duration(&format!("1{unit}")).ok();
-        // A capital M stands for millions more often than for minutes.
-        time.filter(|_| is_word && unit != "M")
+        // These capitals stand for millions and watts, not for minutes and weeks.
+        time.filter(|_| is_word && !["M", "W"].contains(&unit))
             .map(|time| time.as_secs_f64())
     };
     let (amount, per) = unit.split_once('/').unwrap_or((unit, ""));
@@ -99,6 +99,8 @@ fn printed_units_become_stored_ones() {
         ("MiB", 1_048_576.0, "B"),
         ("TFLOP/s", 1e12, "FLOP/s"),
         ("tokens/s/GPU", 1.0, "tokens/s/GPU"),
+        ("W", 1.0, "W"),
+        ("tokens/W", 1.0, "tokens/W"),
         ("1", 1.0, "1"),
         ("%", 1.0, "%"),
     ] {
