@@ -33,7 +33,7 @@ impl Command for Init {
 
     fn run(self, _: &Harness) -> Result<Exit> {
         let text = if self.acceptance {
-            self.size.text()
+            self.size.text()?
         } else {
             self.size.refuse()?;
             suite::for_this_build(STARTER)

@@ -36,7 +36,7 @@ impl ClusterSize {
     }
 
     pub(crate) fn suite(self, harness: &Harness) -> Result<Suite> {
-        Suite::parse(&self.text(), "the acceptance suite", harness)
+        Suite::parse(&self.text()?, "the acceptance suite", harness)
     }
 
     /// For a command that has these flags, but was given another suite.
@@ -48,13 +48,18 @@ impl ClusterSize {
         Ok(())
     }
 
-    pub(crate) fn text(self) -> String {
+    pub(crate) fn text(self) -> Result<String> {
         let nodes = self.nodes.or_else(slurm::allocated_nodes).unwrap_or(1);
         let gpus = self.gpus_per_node.filter(|count| *count > 0);
         let each = self
             .ranks_per_node
             .or(gpus)
             .unwrap_or(if nodes > 1 { 1 } else { 2 });
+        ensure!(
+            nodes * each > 1,
+            "the acceptance suite needs two ranks or more, and this is one rank on one node; \
+             raise --nodes or --ranks-per-node"
+        );
         let doubling = (0..)
             .map(|power| 1 << power)
             .take_while(|count| *count < nodes);
@@ -83,7 +88,7 @@ impl ClusterSize {
             nodes * each,
             if ranks.len() > 1 { batch } else { batch * each },
         );
-        for_this_build(&format!(
+        Ok(for_this_build(&format!(
             r#"# Accepts a cluster: docs/acceptance.md takes it from `submit` to a signed-off report.
 name = "{NAME}"
 launches = 5
@@ -124,6 +129,6 @@ exclusive = true
 parallel = 1
 time = "1:00:00"
 "#
-        ))
+        )))
     }
 }

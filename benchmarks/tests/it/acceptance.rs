@@ -282,3 +282,13 @@ fn the_acceptance_suite_fits_the_cluster_that_it_is_given() {
             .contains("Cases: 7.")
     );
 }
+
+#[test]
+fn a_cluster_of_one_rank_is_refused_with_the_reason() {
+    let sandbox = Sandbox::new();
+    for command in ["run acceptance --dry-run", "init --acceptance"] {
+        sandbox
+            .run(&format!("dmlbench {command} --nodes 1 --gpus-per-node 1"))
+            .fails(2, "needs two ranks or more");
+    }
+}
