@@ -7,7 +7,6 @@ with a Python that has PyTorch and `transformers`, on a text that the model does
 """
 
 import argparse
-import json
 import sys
 import tempfile
 from pathlib import Path
@@ -15,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from huggingface_hub import snapshot_download
-from race_torch import output
+from race_torch import train_once
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 SEQUENCE, BATCH = 64, 2
@@ -51,11 +50,7 @@ def main() -> None:
             common = ["--model", source, "--init", source, "--ranks", "2", *options.flags]
             common += ["--data", f"{folder}/train.npy", "--test-data", f"{folder}/test.npy"]
             common += ["--sequence", str(SEQUENCE), "--batch", str(BATCH), "--warmup", "0"]
-            common += ["--launches", "1", "--out", f"{folder}/run.h5", "--force"]
-            output(options.binary, "train", *common, *flags)
-            rows = json.loads(
-                output(options.binary, "export", f"{folder}/run.h5", "--format", "json")
-            )
+            rows = train_once(options.binary, *common, *flags)
             return next(row["estimate"] for row in rows if row["metric"] == "test_loss")
 
         before = test_loss("--steps", "1", "--lr", "0", "--momentum", "0")

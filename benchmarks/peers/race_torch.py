@@ -16,6 +16,7 @@ from collections import defaultdict
 from math import comb
 from pathlib import Path
 from statistics import geometric_mean, median
+from typing import Any
 
 MICROBATCHES = ["2", "4", "8"]
 
@@ -27,6 +28,14 @@ def output(*command: str) -> str:
     if done.returncode != 0:
         sys.exit(f"{' '.join(command)} failed:\n{done.stderr}")
     return done.stdout
+
+
+def train_once(binary: str, *flags: str) -> list[dict[str, Any]]:
+    """The exported rows of one launch of `dmlbench train`."""
+    with tempfile.TemporaryDirectory() as folder:
+        results = f"{folder}/launch.h5"
+        output(binary, "train", *flags, "--launches", "1", "--out", results)
+        return list(json.loads(output(binary, "export", results, "--format", "json")))
 
 
 def common_flags(options: argparse.Namespace) -> list[str]:
@@ -45,10 +54,7 @@ def time_dmlbench(options: argparse.Namespace) -> Times:
     flags = [*common_flags(options), "--strategy", options.strategy, "--eval-every", "0"]
     if options.strategy == "horizontal":
         flags += ["--schedule", "gpipe,1f1b", "--microbatches", ",".join(MICROBATCHES)]
-    with tempfile.TemporaryDirectory() as folder:
-        results = f"{folder}/launch.h5"
-        output(options.binary, "train", *flags, "--launches", "1", "--out", results)
-        rows = json.loads(output(options.binary, "export", results, "--format", "json"))
+    rows = train_once(options.binary, *flags)
     times = {}
     for row in (row for row in rows if row["metric"] == "time"):
         setting = {k: v for k, v in row["case"].items() if k in ("schedule", "microbatches")}

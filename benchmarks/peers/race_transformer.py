@@ -7,13 +7,11 @@ Run it with a Python that has PyTorch, or name several builds: the fastest one c
 """
 
 import argparse
-import json
 import sys
-import tempfile
 from pathlib import Path
 from statistics import median
 
-from race_torch import median_interval, output
+from race_torch import median_interval, output, train_once
 
 # Each layout's ranks, and how dmlbench is told to do the same.
 LAYOUTS = {
@@ -39,10 +37,7 @@ def time_torch(options: argparse.Namespace, layout: str, python: str) -> float:
 def time_dmlbench(options: argparse.Namespace, layout: str) -> float:
     flags = [*common_flags(options, layout), *LAYOUTS[layout][1], "--eval-every", "0"]
     flags += ["--optimizer", "adamw", "--lr", "1e-4", "--weight-decay", "0.01"]
-    with tempfile.TemporaryDirectory() as folder:
-        results = f"{folder}/launch.h5"
-        output(options.binary, "train", *flags, "--launches", "1", "--out", results)
-        rows = json.loads(output(options.binary, "export", results, "--format", "json"))
+    rows = train_once(options.binary, *flags)
     return next(row["estimate"] for row in rows if row["metric"] == "time")
 
 

@@ -119,6 +119,14 @@ pub(crate) fn here() -> Provenance {
         .collect()
 }
 
+/// A fact that all launches of a run share, such as its folder.
+pub(crate) fn of_run<'a>(results: &'a Results, name: &str) -> Option<&'a str> {
+    match results.launches.first() {
+        Some(launch) => results.fact(launch, name),
+        None => results.provenance.get(name).map(String::as_str),
+    }
+}
+
 /// Copies to the file's provenance what all its launches agree on.
 pub(crate) fn hoist(results: &mut Results) {
     let own = [RUN, names::STARTED, FOLDER, TIMEOUT];

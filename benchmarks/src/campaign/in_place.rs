@@ -115,8 +115,5 @@ fn run_name(suite: &Suite, block: Option<u32>) -> String {
     }
     let job = std::env::var("SLURM_ARRAY_JOB_ID").or_else(|_| std::env::var("SLURM_JOB_ID"));
     let digest = Sha256::digest(suite.resolved() + &job.unwrap_or_default());
-    digest[..8]
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect()
+    launch::hex(&digest[..8])
 }

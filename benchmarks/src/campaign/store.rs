@@ -71,10 +71,7 @@ pub(crate) fn suite_of(results: &Results, path: &Path, harness: &Harness) -> Res
         path.display()
     );
     let mut suite = Suite::parse(&results.suite, &origin, harness)?;
-    let fact = |name: &str| match results.launches.first() {
-        Some(launch) => results.fact(launch, name),
-        None => results.provenance.get(name).map(String::as_str),
-    };
+    let fact = |name| provenance::of_run(results, name);
     suite.folder = fact(FOLDER).unwrap_or_default().into();
     suite.settings.timeout = fact(TIMEOUT).map(crate::quantity::duration).transpose()?;
     suite.documents = results.documents.clone();

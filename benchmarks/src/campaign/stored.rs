@@ -7,7 +7,7 @@ use dmlbench_reports::{Case, units};
 use itertools::Itertools;
 
 use super::Store;
-use crate::provenance::FOLDER;
+use crate::provenance::{self, FOLDER};
 use crate::suite::{Expansion, Suite};
 use crate::workload::WORKLOAD;
 use crate::workloads::time;
@@ -68,18 +68,14 @@ pub(super) fn check(suite: &Suite, expansion: &Expansion) -> Result<()> {
 
 /// Slurm's jobs take the folder from the file. The same commands would be others in another one.
 pub(crate) fn check_folder(suite: &Suite, expansion: &Expansion, store: &Store) -> Result<()> {
-    let results = &store.results;
-    let stored = match results.launches.first() {
-        Some(launch) => results.fact(launch, FOLDER),
-        None => results.provenance.get(FOLDER).map(String::as_str),
-    };
-    let [then, now] = [Path::new(stored.unwrap_or_default()), &suite.folder]
+    let stored = provenance::of_run(&store.results, FOLDER).unwrap_or_default();
+    let [then, now] = [Path::new(stored), &suite.folder]
         .map(|folder| Path::new(".").join(folder).canonicalize().ok());
     ensure!(
         then == now || !has_commands(expansion),
         "the run began in {}, which is not this suite's folder, and its commands would run there; \
          choose another --out",
-        visible(stored.unwrap_or_default())
+        visible(stored)
     );
     Ok(())
 }

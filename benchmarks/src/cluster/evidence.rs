@@ -214,11 +214,11 @@ impl Gathered {
             let records = results.launches.iter().flat_map(|launch| &launch.records);
             let noted = || {
                 let mut own = records.filter(|record| record.case == row.case);
-                own.find_map(|record| record.notes.get("nodes")?.parse().ok())
+                own.find_map(|record| record.notes.get(names::NODES)?.parse().ok())
             };
             let nodes = row
                 .case
-                .number("nodes")
+                .number(names::NODES)
                 .map(|nodes| nodes as usize)
                 .or_else(noted);
             let added = match row.evidence {

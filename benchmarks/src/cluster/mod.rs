@@ -44,6 +44,19 @@ impl ClusterFile {
         }
     }
 
+    /// Nodes of one rank with free kernels, between the wires that are known.
+    pub(crate) fn of_wires(inside: Option<Wire>, network: Option<Wire>) -> Self {
+        let free = Wire::new(f64::INFINITY, 0.0);
+        let mut topology = Topology::flat(network.or(inside).unwrap_or(free));
+        topology.inside = inside.unwrap_or(topology.network);
+        Self {
+            cluster: Cluster::new(topology),
+            has_network: network.is_some(),
+            has_inside: inside.is_some(),
+            gpus: None,
+        }
+    }
+
     /// A preset, or a file that starts from one.
     pub(crate) fn read_gpus(path: &Path) -> Result<GpuCluster> {
         Self::read(path)?.gpus.with_context(|| {
@@ -54,7 +67,8 @@ impl ClusterFile {
         })
     }
 
-    /// Reads a file, or takes a preset's name. A suite's own `[clusters]` arrive here as their text, which no path is like.
+    /// Reads a file, or takes a preset's name. A suite's own `[clusters]` arrive here as their
+    /// text, which has line breaks.
     fn read(path: &Path) -> Result<Self> {
         let origin = path.display().to_string();
         if origin.contains('\n') {
@@ -90,12 +104,7 @@ impl ClusterFile {
     ) -> Result<Self> {
         let mut file = match (path, link) {
             (Some(path), _) => Self::read(path)?,
-            (None, Some(link)) => Self {
-                cluster: Cluster::new(Topology::flat(wire(link))),
-                has_network: true,
-                has_inside: false,
-                gpus: None,
-            },
+            (None, Some(link)) => Self::of_wires(None, Some(wire(link))),
             (None, None) => bail!(
                 "a simulation needs a network: give --link, as in 10Gbit,5us, or a --cluster \
                  file, which `dmlbench calibrate` writes"

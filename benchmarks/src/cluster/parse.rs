@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use dmlbench_collectives::Link;
-use dmlbench_collectives::simulation::{Topology, Uplink, Wire};
+use dmlbench_collectives::simulation::{Uplink, Wire};
 use dmlbench_kernels::{DeviceKind, Place};
 use dmlbench_strategies::simulation::{Cluster, Compute, Kernel, Speed};
 use itertools::Itertools;
@@ -84,8 +84,9 @@ pub(super) fn cluster(root: Node<'_>) -> Result<ClusterFile> {
         .map(|node| Section::read(node, read_inside))
         .transpose()?;
     let network = network.map(|node| Section::read(node, wire)).transpose()?;
-    let mut topology = Topology::flat(network.or(inside).unwrap_or(Wire::new(f64::INFINITY, 0.0)));
-    topology.inside = inside.unwrap_or(topology.network);
+    let mut file = ClusterFile::of_wires(inside, network);
+    let cluster = &mut file.cluster;
+    let topology = &mut cluster.topology;
     topology.shared_bandwidth = shared_bandwidth;
     for node in uplinks.iter().flat_map(Node::items) {
         let uplink = Section::read(node, uplink)?;
@@ -98,23 +99,17 @@ pub(super) fn cluster(root: Node<'_>) -> Result<ClusterFile> {
         topology.uplinks.push(uplink);
     }
 
-    let mut cluster = Cluster::new(topology);
-    node.map(|node| Section::read(node, |section| fill_node(section, &mut cluster)))
+    node.map(|node| Section::read(node, |section| fill_node(section, cluster)))
         .transpose()?;
     compute
-        .map(|node| Section::read(node, |section| fill_compute(section, &mut cluster)))
+        .map(|node| Section::read(node, |section| fill_compute(section, cluster)))
         .transpose()?;
     ensure!(
         compute.is_some() || inside.or(network).is_some(),
         "{}: a cluster needs a [network], an [inside] or a [compute]",
         root.place()
     );
-    Ok(ClusterFile {
-        cluster,
-        has_network: network.is_some(),
-        has_inside: inside.is_some(),
-        gpus: None,
-    })
+    Ok(file)
 }
 
 fn fill_node(section: &mut Section<'_>, cluster: &mut Cluster) -> Result<()> {

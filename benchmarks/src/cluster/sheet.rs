@@ -1,8 +1,9 @@
 //! A CSV file with named columns, as scripts and spreadsheets save it.
 
+use std::cmp::Reverse;
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use dmlbench_reports::{SEPARATORS, printable, sheet_rows};
 use dmlbench_strategies::simulation::gpu::GpuCluster;
 use itertools::Itertools;
@@ -64,7 +65,7 @@ impl Sheet {
         });
         let header = headers
             .filter(|header| header.0 > 1)
-            .min_by_key(|header| usize::MAX - header.0);
+            .min_by_key(|header| Reverse(header.0));
         let (_, first, separator, titles) = header.with_context(|| {
             format!(
                 "{origin} has no header with the columns {}",
@@ -78,10 +79,10 @@ impl Sheet {
             .duplicates()
             .next()
         {
-            return Err(anyhow!(
+            bail!(
                 "{origin}:{first}: there are two columns `{}`",
                 printable(twice)
-            ));
+            );
         }
         // Files that were joined repeat their header.
         let is_data = |(line, cells): &(usize, Vec<String>)| {
@@ -239,14 +240,12 @@ impl<'a> Row<'a> {
 
     /// `given`, or else the preset of the row's GPU.
     pub(crate) fn cluster(&self, given: Option<&GpuCluster>) -> Result<GpuCluster> {
-        given.cloned().map_or_else(
-            || {
-                let name = self
-                    .text("gpu")
-                    .context("it names no gpu; add one, or give --cluster")?;
-                Ok(GpuCluster::new(super::gpus::preset(&printable(name))?))
-            },
-            Ok,
-        )
+        if let Some(given) = given {
+            return Ok(given.clone());
+        }
+        let name = self
+            .text("gpu")
+            .context("it names no gpu; add one, or give --cluster")?;
+        Ok(GpuCluster::new(super::gpus::preset(&printable(name))?))
     }
 }

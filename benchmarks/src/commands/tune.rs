@@ -18,7 +18,7 @@ use crate::campaign::RunFlags;
 use crate::closing::{Closing, Line, Next, results_in};
 use crate::exit::Exit;
 use crate::suite::{Flags, Matrix, NamedFile};
-use crate::workloads::collective::{Collective, NODES, Options, operation};
+use crate::workloads::collective::{Collective, Options, operation};
 use crate::{Harness, World, options, output, results};
 
 /// Whole chunks, and three sizes that suit TCP, caches and RDMA.
@@ -222,7 +222,7 @@ type Choice<'a> = (Tuning, Vec<Vec<String>>, Option<&'a Row>);
 fn choose<'a>(results: &Results, summary: &'a Summary) -> Result<Choice<'a>> {
     let records = results.launches.iter().flat_map(|launch| &launch.records);
     let nodes: IndexMap<_, usize> = records
-        .filter_map(|record| Some((&record.case, record.notes.get(NODES)?.parse().ok()?)))
+        .filter_map(|record| Some((&record.case, record.notes.get(names::NODES)?.parse().ok()?)))
         .collect();
     let mut fields = IndexMap::<_, BTreeMap<usize, Vec<(&Outcome, Options)>>>::new();
     for outcome in summary.outcomes() {

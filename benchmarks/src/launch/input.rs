@@ -8,7 +8,6 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use dmlbench_reports::{Case, Value, printable};
 use dmlbench_strategies::data;
-use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -63,11 +62,11 @@ pub(crate) fn sha256(files: &[PathBuf]) -> Result<String> {
     for file in files {
         add(file).with_context(|| format!("cannot read {}", file.display()))?;
     }
-    Ok(hasher
-        .finalize()
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .join(""))
+    Ok(hex(&hasher.finalize()))
+}
+
+pub(crate) fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// Whether a key of the case has this text.

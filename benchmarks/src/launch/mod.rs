@@ -21,7 +21,7 @@ mod steps;
 mod supervise;
 
 pub(crate) use hub::Hub;
-pub(crate) use input::{Input, Stamp, names_file, sha256};
+pub(crate) use input::{Input, Stamp, hex, names_file, sha256};
 pub(crate) use interruption::Interrupted;
 pub(crate) use job::{Job, Journal};
 pub(crate) use launcher::Launcher;

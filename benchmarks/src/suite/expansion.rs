@@ -291,16 +291,11 @@ impl Expander<'_> {
     /// Adds the case at a point of the matrix, unless it is there, and returns it.
     fn add(&mut self, point: &Case, given: &Point) -> Result<Case> {
         let mut full = point.clone();
-        self.expansion.text += point
-            .iter()
-            .map(|(_, value)| {
-                if let Value::Text(text) = value {
-                    text.len()
-                } else {
-                    0
-                }
-            })
-            .sum::<usize>();
+        for (_, value) in point.iter() {
+            if let Value::Text(text) = value {
+                self.expansion.text += text.len();
+            }
+        }
         ensure!(
             self.expansion.text <= MOST_TEXT,
             "the sweep's values are past the limit of {} MiB in all",

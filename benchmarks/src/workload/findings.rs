@@ -1,8 +1,5 @@
 //! What checking a case finds out, besides that it can run.
 
-use anyhow::Result;
-use nix::sys::resource::{Resource, getrlimit};
-
 /// A key that has no effect on a case, and what it needs to have one.
 pub(crate) type Idle = (&'static str, &'static str);
 
@@ -25,11 +22,4 @@ impl Findings {
         self.idle.extend(unmet.map(|&key| (key, needs)));
         self
     }
-}
-
-/// The bytes that so many processes may take on this machine, also under `ulimit -v`.
-pub(crate) fn host_memory(processes: usize) -> Result<f64> {
-    let total = nix::sys::sysinfo::sysinfo()?.ram_total() as f64;
-    let (allowed, _) = getrlimit(Resource::RLIMIT_AS)?;
-    Ok(total.min(allowed as f64 * processes as f64))
 }

@@ -3,12 +3,15 @@
 use std::any::TypeId;
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 
 use anyhow::{Result, anyhow, bail, ensure};
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Arg, ArgAction};
 use dmlbench_reports::{Case, Value};
 use dmlbench_strategies::model::{Model, config_file};
 use itertools::Itertools;
+use strum::VariantNames;
 
 use super::{World, parameters};
 use crate::{quantity, suggest};
@@ -371,6 +374,14 @@ impl Keys {
             }
         }
     }
+}
+
+/// Parses a flag into an enum that clap does not know, and offers its variants as the choices.
+pub(crate) fn one_of<T>() -> impl TypedValueParser<Value = T>
+where
+    T: VariantNames + FromStr<Err = strum::ParseError> + Clone + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(T::VARIANTS).try_map(|name| name.parse::<T>())
 }
 
 fn definition<T: clap::Args>() -> clap::Command {

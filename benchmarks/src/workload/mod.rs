@@ -2,6 +2,7 @@
 
 mod findings;
 mod keys;
+mod memory;
 pub(crate) mod parameters;
 mod rank;
 mod support;
@@ -10,9 +11,10 @@ mod world;
 use anyhow::{Result, bail};
 use dmlbench_reports::{Case, Record};
 
-pub(crate) use findings::{Findings, Idle, host_memory};
-pub(crate) use keys::{Key, Kind, METRIC, WORKDIR, WORKLOAD};
+pub(crate) use findings::{Findings, Idle};
+pub(crate) use keys::{Key, Kind, METRIC, WORKDIR, WORKLOAD, one_of};
 pub use keys::{Keys, options};
+pub(crate) use memory::{host_memory, installed_memory};
 pub use rank::Rank;
 pub(crate) use world::LaunchShape;
 pub use world::{Transport, World};

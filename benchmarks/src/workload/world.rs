@@ -3,14 +3,13 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
-use clap::builder::{PossibleValuesParser, RangedU64ValueParser, TypedValueParser};
+use clap::builder::RangedU64ValueParser;
 use dmlbench_collectives::{Link, Tuning};
 use dmlbench_kernels::DeviceKind;
 use dmlbench_reports::Case;
 use serde::{Deserialize, Serialize};
-use strum::VariantNames;
 
-use super::options;
+use super::{one_of, options};
 
 const MOST_RANKS: u64 = 1 << 20;
 /// The most threads of one process.
@@ -52,8 +51,7 @@ pub struct World {
     #[arg(long, value_name = "N", default_value = "1", value_parser = count(MOST_THREADS as u64))]
     pub threads: usize,
     /// Where kernels run and buffers live
-    #[arg(long, default_value = "cpu")]
-    #[arg(value_parser = PossibleValuesParser::new(DeviceKind::VARIANTS).try_map(|name| name.parse::<DeviceKind>()))]
+    #[arg(long, default_value = "cpu", value_parser = one_of::<DeviceKind>())]
     pub device: DeviceKind,
     /// What carries messages between ranks
     #[arg(long, default_value = DEFAULT_TRANSPORT)]

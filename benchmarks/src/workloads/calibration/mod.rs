@@ -4,14 +4,11 @@ mod kernels;
 mod wires;
 
 use anyhow::{Context, Result};
-use clap::builder::{PossibleValuesParser, TypedValueParser};
-use dmlbench_collectives::simulation::{Topology, Wire};
 use dmlbench_kernels::{DeviceKind, Place, Precision};
 use dmlbench_reports::{Case, Metric, Record, Results, Summary};
-use dmlbench_strategies::simulation::Cluster;
-use strum::VariantNames;
 
 use crate::cluster::ClusterFile;
+use crate::workload::{installed_memory, one_of};
 use crate::{Keys, Rank, Workload, World, options};
 
 const RANKS_PER_NODE: &str = "ranks_per_node";
@@ -23,8 +20,7 @@ pub(crate) struct Calibration;
 #[derive(clap::Args)]
 struct Options {
     /// The arithmetic of matrix products; tf32 and bf16 need a GPU
-    #[arg(long, default_value = "fp32")]
-    #[arg(value_parser = PossibleValuesParser::new(Precision::VARIANTS).try_map(|name| name.parse::<Precision>()))]
+    #[arg(long, default_value = "fp32", value_parser = one_of::<Precision>())]
     precision: Precision,
 }
 
@@ -52,7 +48,7 @@ impl Workload for Calibration {
             .extend(wires::measure(rank.comm, &mut *device)?);
         if rank.comm.rank() == 0 {
             let neighbours = rank.comm.node_of(0).len();
-            let host = nix::sys::sysinfo::sysinfo()?.ram_total() as usize / neighbours;
+            let host = installed_memory()? / neighbours;
             let memory = device.info().memory.unwrap_or(host);
             record
                 .metrics
@@ -76,24 +72,19 @@ pub(crate) fn cluster_file(results: &Results, case: &Case) -> Result<ClusterFile
     let (kind, precision) = (World::of(case)?.device, options::<Options>(case)?.precision);
 
     let [inside, network] = wires::WIRES.map(|name| wires::fit(name, &figure));
-    let mut topology = Topology::flat(network.or(inside).unwrap_or(Wire::new(f64::INFINITY, 0.0)));
-    topology.inside = inside.unwrap_or(topology.network);
+    let mut file = ClusterFile::of_wires(inside, network);
+    let cluster = &mut file.cluster;
+    let topology = &mut cluster.topology;
     topology.ranks_per_node = figure(RANKS_PER_NODE).unwrap_or(1.0).round() as usize;
     topology.shared_bandwidth = figure(wires::SHARED).map(rounded);
     topology.reduce_rate = figure(kernels::REDUCE).map_or(f64::INFINITY, rounded);
     if kind == DeviceKind::Cuda {
         topology.place = Place::Cuda(0);
     }
-    let mut cluster = Cluster::new(topology);
     cluster.memory = figure(MEMORY).map(|bytes| bytes as usize >> 20 << 20);
     cluster.compute = kernels::fit(kind, precision, &figure)?;
     cluster.compute.jitter = kernels::jitter(results);
-    Ok(ClusterFile {
-        cluster,
-        has_network: network.is_some(),
-        has_inside: inside.is_some(),
-        gpus: None,
-    })
+    Ok(file)
 }
 
 /// To three significant digits, which is more than a second calibration would repeat.

@@ -6,6 +6,7 @@ use dmlbench_kernels::{Arena, Buffer, DType, Lease, Place, Span, SpanMut, copy};
 
 use super::options::{Memory, Options, Placement};
 use super::pattern::Pattern;
+use crate::workload::installed_memory;
 
 /// Room for some calls, a slot each. Only the first slot is written and verified.
 pub(super) struct Buffers {
@@ -134,7 +135,7 @@ impl Buffers {
 /// Zeroed memory is granted before it is there, so the kernel would kill a rank later on.
 fn check_room(comm: &Communicator, bytes_per_rank: usize) -> Result<()> {
     let needed = bytes_per_rank * comm.node_of(comm.rank()).len();
-    let present = nix::sys::sysinfo::sysinfo()?.ram_total() as usize;
+    let present = installed_memory()?;
     ensure!(
         needed <= present,
         "this node's ranks need {} MiB, and it has {}",

@@ -10,9 +10,6 @@ use super::options::{Options, Timing};
 use super::timer::{ALIGN, Timer};
 use crate::Rank;
 
-/// The note that says how many nodes the ranks were on.
-pub(crate) const NODES: &str = names::NODES;
-
 pub(super) fn measure(options: &Options, rank: &mut Rank<'_>) -> Result<Record> {
     let place = rank.open_device(Precision::Fp32)?.info().place;
     let comm = &match options.is_forced() {
@@ -78,7 +75,7 @@ pub(super) fn measure(options: &Options, rank: &mut Rank<'_>) -> Result<Record> 
             "barrier",
             barrier.map(|reason| format!("by messages, with no shared window: {reason}")),
         ),
-        (NODES, Some(comm.nodes().to_string())),
+        (names::NODES, Some(comm.nodes().to_string())),
     ];
     record.notes.extend(
         notes

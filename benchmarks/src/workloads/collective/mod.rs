@@ -15,7 +15,6 @@ use dmlbench_collectives::Algorithm;
 use dmlbench_kernels::DeviceKind;
 use dmlbench_reports::{Case, Record, names};
 
-pub(crate) use self::measure::NODES;
 use self::options::Timing;
 pub(crate) use self::options::{Options, nccl_name, operation};
 use crate::workload::Findings;

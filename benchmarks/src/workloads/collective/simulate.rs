@@ -6,7 +6,7 @@ use dmlbench_collectives::simulation::nccl::Spread;
 use dmlbench_collectives::simulation::{Simulation, price};
 use dmlbench_reports::{Case, Combine, Evidence, Metric, Record, names};
 
-use super::measure::{NODES, timings};
+use super::measure::timings;
 use super::options::Options;
 use crate::World;
 use crate::cluster::calls;
@@ -46,7 +46,9 @@ pub(super) fn record(options: &Options, world: &World) -> Result<Record> {
     if let Some((seconds, nodes)) = nccl(options, world)? {
         let mut record = Record::new(Case::new(), Evidence::Simulated);
         record.metrics = timings(options, world.ranks, vec![seconds]);
-        record.notes.insert(NODES.to_owned(), nodes.to_string());
+        record
+            .notes
+            .insert(names::NODES.to_owned(), nodes.to_string());
         return Ok(record);
     }
     let (topology, ranks) = (world.simulated_cluster()?.topology, world.ranks);
@@ -80,6 +82,8 @@ pub(super) fn record(options: &Options, world: &World) -> Result<Record> {
     record
         .notes
         .insert("algorithm".to_owned(), price.algorithm.to_string());
-    record.notes.insert(NODES.to_owned(), nodes.to_string());
+    record
+        .notes
+        .insert(names::NODES.to_owned(), nodes.to_string());
     Ok(record)
 }

@@ -6,13 +6,11 @@ mod timer;
 mod transformer;
 
 use anyhow::{Context, Result, ensure};
-use clap::builder::{PossibleValuesParser, TypedValueParser};
 use dmlbench_kernels::probe::{Problem, cpu_peak_flops};
 use dmlbench_kernels::{DType, Device, DeviceKind, Gemm, Precision};
 use dmlbench_reports::{Better, Case, Combine, Metric, Record};
-use strum::VariantNames;
 
-use crate::workload::Findings;
+use crate::workload::{Findings, one_of};
 use crate::{Keys, Rank, Workload, World, options};
 pub(crate) use catalog::Name;
 pub(crate) use openblas::OpenBlas;
@@ -36,8 +34,7 @@ struct Options {
     #[arg(long, default_value = "dmlbench")]
     library: Library,
     /// The arithmetic; tf32 and bf16 need a GPU
-    #[arg(long, default_value = "fp32")]
-    #[arg(value_parser = PossibleValuesParser::new(Precision::VARIANTS).try_map(|name| name.parse::<Precision>()))]
+    #[arg(long, default_value = "fp32", value_parser = one_of::<Precision>())]
     precision: Precision,
     /// Timed samples, each a run of calls
     #[arg(short = 'n', long, default_value = "10", value_parser = clap::value_parser!(u32).range(1..=100_000))]

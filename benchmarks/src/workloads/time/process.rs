@@ -2,8 +2,7 @@
 
 use std::io::{ErrorKind, PipeReader, Read};
 use std::process::{Command, Stdio};
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, mpsc};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -59,9 +58,8 @@ pub(super) fn run(mut shell: Command, pattern: Option<&Pattern>) -> Result<(f64,
 
     let witness = transcript.clone();
     let ended = brood::run(shell, move |cause| witness.lock().explain(cause))?;
-    match complaints.recv_timeout(LAST_OUTPUT) {
-        Ok(complaint) => bail!(complaint),
-        Err(RecvTimeoutError::Disconnected | RecvTimeoutError::Timeout) => {}
+    if let Ok(complaint) = complaints.recv_timeout(LAST_OUTPUT) {
+        bail!(complaint);
     }
     let mut transcript = std::mem::take(&mut *transcript.lock());
     let cause = match ended.status {
