@@ -42,7 +42,7 @@ pub(crate) fn campaigns<'a>(
     Ok([Campaign::of(base, expansion, flags, harness)?, new])
 }
 
-/// The base or the new side. Both plans have their cases in the same order.
+/// The base or the new side. Both expansions have their cases in the same order.
 pub(crate) struct Side<'a> {
     campaign: Campaign<'a>,
     contender: Contender,
@@ -136,7 +136,7 @@ impl Question for Match<'_> {
         (last.map_or(0, |last| last + 1), self.pairs() as u32)
     }
 
-    /// The cases without a verdict and the baselines of their speedups, as places in the plans.
+    /// The cases without a verdict and the baselines of their speedups, as places in the expansions.
     fn undecided(&self) -> Result<Places> {
         let verdicts = self.verdicts()?;
         let changes = verdicts.changes.iter();

@@ -6,7 +6,8 @@ use anyhow::{Result, bail};
 use dmlbench_reports::{Case, Launch, Results, names};
 use sha2::{Digest, Sha256};
 
-use super::{Campaign, LaunchFlags, OutputFlags, inputs, named, store};
+use super::launching::named;
+use super::{Campaign, LaunchFlags, OutputFlags, inputs, store};
 use crate::closing::Shown;
 use crate::launch::{self, Job, Outer};
 use crate::suite::{Files, Suite};

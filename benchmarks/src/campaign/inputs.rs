@@ -45,8 +45,12 @@ impl Inputs {
 
     /// The checksums that `results` must take on to go on with these files. A file may differ from
     /// the stored one only while nothing has been measured with it, and no other job is measuring.
-    pub(super) fn news(&self, results: &Results, is_shared: bool) -> Result<Provenance> {
-        let mut news = Provenance::new();
+    pub(super) fn checksums_to_store(
+        &self,
+        results: &Results,
+        is_shared: bool,
+    ) -> Result<Provenance> {
+        let mut checksums = Provenance::new();
         for input in &self.0 {
             let name = input.shown();
             let mut records = results.launches.iter().flat_map(|launch| &launch.records);
@@ -63,10 +67,10 @@ impl Inputs {
                     "warning: the run has no checksum of {name}, so a change to it would go unseen"
                 )),
                 _ if is_used => {}
-                _ => drop(news.insert(fact_of(input), input.sha256.clone())),
+                _ => drop(checksums.insert(fact_of(input), input.sha256.clone())),
             }
         }
-        Ok(news)
+        Ok(checksums)
     }
 }
 

@@ -25,8 +25,8 @@ use crate::{Harness, results};
 
 /// The share of a run's time that may go to refreshing `F.h5`.
 const REFRESH_SHARE: f64 = 0.1;
-/// The same for each of the two files of a gate.
-const BRISK_REFRESH_SHARE: f64 = 0.01;
+/// The same where launches are short and many, as in a gate.
+const REFRESH_SHARE_WITHOUT_PARTS: f64 = 0.01;
 
 /// The results of one run, and their place on disk if they have one.
 pub(crate) struct Store {
@@ -39,7 +39,7 @@ pub(crate) struct Store {
     seen: Option<Stamp>,
     retries: Retries,
     /// Whether launches are too short to be worth a file each.
-    is_brisk: bool,
+    skips_parts: bool,
 }
 
 /// Results that hold a suite and no launches yet.
@@ -92,7 +92,7 @@ impl Store {
             refresh: Some(Instant::now()),
             seen: path.and_then(Stamp::of),
             retries: Retries::default(),
-            is_brisk: false,
+            skips_parts: false,
         }
     }
 
@@ -191,19 +191,19 @@ impl Store {
 
     /// Stores the inputs' checksums, unless they are not those that the run has measured with.
     pub(crate) fn pin(&mut self, inputs: &Inputs) -> Result<()> {
-        let news = self.check(inputs)?;
-        if news.is_empty() {
+        let checksums = self.check(inputs)?;
+        if checksums.is_empty() {
             return Ok(());
         }
-        self.results.provenance.extend(news);
+        self.results.provenance.extend(checksums);
         self.flush()
     }
 
     /// Refuses inputs that have changed, and returns the checksums that are not stored yet.
     pub(crate) fn check(&self, inputs: &Inputs) -> Result<Provenance> {
-        let news = inputs.news(&self.results, self.refresh.is_none());
+        let checksums = inputs.checksums_to_store(&self.results, self.refresh.is_none());
         let path = self.path().unwrap_or(Path::new("the run"));
-        news.with_context(|| format!("cannot go on with {}", path.display()))
+        checksums.with_context(|| format!("cannot go on with {}", path.display()))
     }
 
     /// From here on, the cases that failed or were skipped in a stored launch count as missing.
@@ -236,7 +236,7 @@ impl Store {
     /// Only refreshes `F.h5`, so that a kill loses the launches since: at most as many as take a
     /// hundred times as long as writing the file.
     pub(super) fn skip_parts(&mut self) {
-        self.is_brisk = true;
+        self.skips_parts = true;
     }
 
     pub(crate) fn path(&self) -> Option<&Path> {
@@ -284,7 +284,7 @@ impl Store {
         let mut part = Results::default();
         let id = launch.id.clone();
         part.launches.push(launch);
-        if let Some(folder) = self.folder()?.filter(|_| !self.is_brisk) {
+        if let Some(folder) = self.folder()?.filter(|_| !self.skips_parts) {
             part.write(folder.join(format!("{id}.h5")), Overwrite::Yes)?;
         }
         self.stored.insert(id);
@@ -295,8 +295,8 @@ impl Store {
         if self.refresh.is_some_and(|due| due <= Instant::now()) {
             let start = Instant::now();
             self.flush()?;
-            let share = if self.is_brisk {
-                BRISK_REFRESH_SHARE
+            let share = if self.skips_parts {
+                REFRESH_SHARE_WITHOUT_PARTS
             } else {
                 REFRESH_SHARE
             };
@@ -329,8 +329,8 @@ impl Store {
             path.display()
         );
         let launches = other.results.launches.into_iter();
-        let news = launches.filter(|launch| self.stored.insert(launch.id.clone()));
-        self.results.launches.extend(news);
+        let added = launches.filter(|launch| self.stored.insert(launch.id.clone()));
+        self.results.launches.extend(added);
         retry::supersede(&mut self.results);
         Ok(())
     }

@@ -9,7 +9,7 @@ use std::time::Duration;
 use dmlbench_reports::Status;
 
 use super::job::Event;
-use super::{brood, mpi};
+use super::{mpi, process_tree};
 use crate::exit::Exit;
 use crate::output;
 
@@ -63,7 +63,7 @@ impl Alarm {
         const LONGEST: usize = 2000;
         let case = CASE.lock().unwrap_or_else(|held| held.into_inner());
         if let Event::Ended(_, text) | Event::Broken(text) = &mut event {
-            *text = brood::abandon(text);
+            *text = process_tree::abandon(text);
             text.truncate(text.floor_char_boundary(LONGEST));
         }
         let exit = match event {
@@ -129,7 +129,7 @@ pub(super) fn follow_parent() {
         if input.skip_until(b'\n').is_ok_and(|read| read > 0) {
             // An error means that the parent is gone, too.
             let _ = input.read_to_end(&mut Vec::new());
-            brood::abandon("");
+            process_tree::abandon("");
             signal_hook::low_level::exit(Exit::Failure.code().into());
         }
     });

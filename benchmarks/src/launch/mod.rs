@@ -5,7 +5,6 @@
 //! parent watches. No rank writes results, so the ranks of a killed run cannot spoil a resumed one.
 
 mod alarm;
-pub(crate) mod brood;
 mod hub;
 mod input;
 mod interruption;
@@ -14,6 +13,7 @@ mod launcher;
 mod mpi;
 mod outer;
 mod placement;
+pub(crate) mod process_tree;
 mod quick_start;
 mod ranks;
 mod share;
@@ -26,7 +26,7 @@ pub(crate) use interruption::Interrupted;
 pub(crate) use job::{Job, Journal};
 pub(crate) use launcher::Launcher;
 pub(crate) use mpi::library as mpi_library;
-pub(crate) use outer::{Outer, number};
+pub(crate) use outer::{Outer, env_number};
 pub(crate) use quick_start::skip_absent_fabrics;
 pub(crate) use ranks::{run_as_child, run_in_place};
 pub(crate) use share::join_records;

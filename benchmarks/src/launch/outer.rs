@@ -12,7 +12,7 @@ pub(crate) struct Outer {
     pub(crate) size: Option<usize>,
 }
 
-pub(crate) fn number(variable: &str) -> Option<usize> {
+pub(crate) fn env_number(variable: &str) -> Option<usize> {
     std::env::var(variable).ok()?.parse().ok()
 }
 
@@ -21,14 +21,14 @@ impl Outer {
     pub(crate) fn detect() -> Option<Self> {
         let place = |rank, size| {
             Some(Self {
-                rank: number(rank)?,
-                size: Some(number(size)?),
+                rank: env_number(rank)?,
+                size: Some(env_number(size)?),
             })
         };
         // A shell from `srun --pty` or `salloc` is a step too. The latter has a reserved number.
         let shell = std::env::var_os("SLURM_PTY_PORT").is_some()
-            || number("SLURM_STEP_ID").is_some_and(|step| step >= 0xffff_fff0);
-        let pmix = || number("PMIX_RANK").map(|rank| Self { rank, size: None });
+            || env_number("SLURM_STEP_ID").is_some_and(|step| step >= 0xffff_fff0);
+        let pmix = || env_number("PMIX_RANK").map(|rank| Self { rank, size: None });
         place("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE").or_else(|| {
             let pmi = place("PMI_RANK", "PMI_SIZE");
             let step = place("SLURM_PROCID", "SLURM_STEP_NUM_TASKS");

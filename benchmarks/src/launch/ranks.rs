@@ -48,12 +48,12 @@ pub(crate) fn run_as_child(path: &Path, harness: &Harness) {
     });
 }
 
-/// Is one rank of the user's own launch, whose job `plan` makes from the number of ranks.
+/// Is one rank of the user's own launch, whose job `job_for` makes from the number of ranks.
 /// Only rank 0 gets the journal.
 pub(crate) fn run_in_place(
     outer: Outer,
     harness: &Harness,
-    plan: &mut dyn FnMut(usize) -> Result<Job>,
+    job_for: &mut dyn FnMut(usize) -> Result<Job>,
 ) -> Result<Option<Journal>> {
     let alarm = Alarm {
         supervised: false,
@@ -66,7 +66,7 @@ pub(crate) fn run_in_place(
         if let Err(error) = Outer::expect_world(outer.size.unwrap_or(comm.ranks()), comm.ranks()) {
             alarm.raise_once(Event::Broken(error.to_string()));
         }
-        let job = alarm.or_broken(plan(comm.ranks()));
+        let job = alarm.or_broken(job_for(comm.ranks()));
         if let Err(error) = agree(comm, &job) {
             alarm.raise_once(Event::Broken(error.to_string()));
         }

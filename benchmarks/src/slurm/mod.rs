@@ -24,5 +24,5 @@ pub(crate) const FOLDER: &str = "slurm";
 
 /// The nodes of the job that this process is in.
 pub(crate) fn allocated_nodes() -> Option<usize> {
-    crate::launch::number("SLURM_JOB_NUM_NODES").filter(|nodes| *nodes > 0 && in_allocation())
+    crate::launch::env_number("SLURM_JOB_NUM_NODES").filter(|nodes| *nodes > 0 && in_allocation())
 }

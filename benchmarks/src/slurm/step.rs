@@ -7,7 +7,7 @@ use itertools::Itertools;
 
 use super::Allocation;
 use super::tools::{answer, hide, query};
-use crate::launch::number;
+use crate::launch::env_number;
 use crate::workload::LaunchShape;
 
 fn is_set(variable: &str) -> bool {
@@ -17,7 +17,7 @@ fn is_set(variable: &str) -> bool {
 /// The options of `srun` that place a shape's ranks, and give them this process's environment.
 pub(crate) fn options(shape: &LaunchShape) -> Vec<String> {
     let ranks = shape.ranks;
-    let allocated = number("SLURM_NTASKS_PER_NODE");
+    let allocated = env_number("SLURM_NTASKS_PER_NODE");
     let planned = Allocation::of_this_job().map(|allocation| allocation.ranks_per_node(shape));
     // A directive may have given the job fewer tasks on a node than were planned.
     let usual = planned.into_iter().chain(allocated).min();
@@ -25,11 +25,11 @@ pub(crate) fn options(shape: &LaunchShape) -> Vec<String> {
     let per_node = per_node.map(|count| count.clamp(1, ranks));
     let nodes = match per_node {
         Some(per_node) => Some(ranks.div_ceil(per_node)),
-        None => number("SLURM_JOB_NUM_NODES").map(|nodes| nodes.clamp(1, ranks)),
+        None => env_number("SLURM_JOB_NUM_NODES").map(|nodes| nodes.clamp(1, ranks)),
     };
-    let fits = Some(ranks) <= number("SLURM_NTASKS")
+    let fits = Some(ranks) <= env_number("SLURM_NTASKS")
         && allocated.is_none_or(|allocated| per_node <= Some(allocated));
-    let spare = number("SLURM_CPUS_PER_TASK").filter(|_| fits);
+    let spare = env_number("SLURM_CPUS_PER_TASK").filter(|_| fits);
     let cpus = shape.threads.max(spare.unwrap_or(1));
 
     let mut options = vec![

@@ -8,15 +8,14 @@ mod flags;
 mod parse;
 mod settings;
 mod source;
+mod text;
 mod write;
 
 use std::collections::HashSet;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use dmlbench_reports::{Case, ContrastKind, Value};
-use encoding_rs_io::DecodeReaderBytes;
 use indexmap::IndexMap;
 
 pub(crate) use acceptance::ClusterSize;
@@ -26,6 +25,7 @@ pub(crate) use flags::Flags;
 pub(crate) use parse::suite as from_entries;
 pub(crate) use settings::{MOST_LAUNCHES, Settings, Share};
 pub(crate) use source::{Entries, Node, Source};
+pub(crate) use text::read_text;
 
 use crate::closing::Line;
 use crate::cluster::ClusterFile;
@@ -35,7 +35,6 @@ use crate::{Harness, results};
 
 /// The most cases that one suite may expand to.
 pub(crate) const MOST_CASES: usize = 100_000;
-const LARGEST_FILE: u64 = 4 << 20;
 /// The key that names a cluster file, or one of the suite's own clusters.
 const CLUSTER: &str = "cluster";
 
@@ -215,30 +214,4 @@ impl Suite {
         }
         case
     }
-}
-
-/// The text of a small file that a user wrote. Messages call it a `what`.
-pub(crate) fn read_text(path: &Path, what: &str) -> Result<String> {
-    let mut bytes = Vec::new();
-    std::fs::File::open(path)
-        .and_then(|file| {
-            DecodeReaderBytes::new(file)
-                .take(LARGEST_FILE + 1)
-                .read_to_end(&mut bytes)
-        })
-        .with_context(|| format!("cannot read the {what} {}", path.display()))?;
-    ensure!(
-        bytes.len() as u64 <= LARGEST_FILE,
-        "{} is past the limit of {} MiB for a {what}",
-        path.display(),
-        LARGEST_FILE >> 20
-    );
-    String::from_utf8(bytes).map_err(|error| {
-        let sound = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-        let line = sound.split(|byte| *byte == b'\n').count();
-        anyhow!(
-            "{}:{line}: this is not UTF-8 text; save the {what} as UTF-8",
-            path.display()
-        )
-    })
 }

@@ -1,6 +1,7 @@
 //! The contract between the harness and the things that it measures.
 
 mod findings;
+mod key;
 mod keys;
 mod memory;
 pub(crate) mod parameters;
@@ -12,8 +13,9 @@ use anyhow::{Result, bail};
 use dmlbench_reports::{Case, Record};
 
 pub(crate) use findings::{Findings, Idle};
-pub(crate) use keys::{Key, Kind, METRIC, WORKDIR, WORKLOAD, one_of};
+pub(crate) use key::{Key, Kind};
 pub use keys::{Keys, options};
+pub(crate) use keys::{METRIC, WORKDIR, WORKLOAD, one_of};
 pub(crate) use memory::{host_memory, installed_memory};
 pub use rank::Rank;
 pub(crate) use world::LaunchShape;

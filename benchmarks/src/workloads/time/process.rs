@@ -10,7 +10,7 @@ use nix::sys::wait::WaitStatus;
 
 use super::figures::Pattern;
 use super::transcript::Transcript;
-use crate::launch::brood;
+use crate::launch::process_tree;
 use crate::output;
 
 /// How long the output may stay open after the command's last process, which happens only where
@@ -50,14 +50,14 @@ pub(super) fn run(mut shell: Command, pattern: Option<&Pattern>) -> Result<(f64,
             if let Err(error) = transcript.read(stream, &mut pipe) {
                 let _ = complain.send(transcript.lock().explain(&error.to_string()));
                 drop(pipe);
-                brood::interrupt();
+                process_tree::interrupt();
             }
         });
     }
     drop(complain);
 
     let witness = transcript.clone();
-    let ended = brood::run(shell, move |cause| witness.lock().explain(cause))?;
+    let ended = process_tree::run(shell, move |cause| witness.lock().explain(cause))?;
     if let Ok(complaint) = complaints.recv_timeout(LAST_OUTPUT) {
         bail!(complaint);
     }
