@@ -6,7 +6,8 @@ use anyhow::{Result, bail};
 use dmlbench_reports::{Case, Launch, Results, names};
 use sha2::{Digest, Sha256};
 
-use super::{Campaign, LaunchFlags, OutputFlags, inputs, named, store};
+use super::launching::named;
+use super::{Campaign, LaunchFlags, OutputFlags, inputs, store};
 use crate::closing::Shown;
 use crate::launch::{self, Job, Outer};
 use crate::suite::{Files, Suite};
@@ -115,8 +116,5 @@ fn run_name(suite: &Suite, block: Option<u32>) -> String {
     }
     let job = std::env::var("SLURM_ARRAY_JOB_ID").or_else(|_| std::env::var("SLURM_JOB_ID"));
     let digest = Sha256::digest(suite.resolved() + &job.unwrap_or_default());
-    digest[..8]
-        .iter()
-        .map(|byte| format!("{byte:02x}"))
-        .collect()
+    launch::hex(&digest[..8])
 }

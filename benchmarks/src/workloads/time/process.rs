@@ -2,8 +2,7 @@
 
 use std::io::{ErrorKind, PipeReader, Read};
 use std::process::{Command, Stdio};
-use std::sync::mpsc::{self, RecvTimeoutError};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, mpsc};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -11,7 +10,7 @@ use nix::sys::wait::WaitStatus;
 
 use super::figures::Pattern;
 use super::transcript::Transcript;
-use crate::launch::brood;
+use crate::launch::process_tree;
 use crate::output;
 
 /// How long the output may stay open after the command's last process, which happens only where
@@ -51,17 +50,16 @@ pub(super) fn run(mut shell: Command, pattern: Option<&Pattern>) -> Result<(f64,
             if let Err(error) = transcript.read(stream, &mut pipe) {
                 let _ = complain.send(transcript.lock().explain(&error.to_string()));
                 drop(pipe);
-                brood::interrupt();
+                process_tree::interrupt();
             }
         });
     }
     drop(complain);
 
     let witness = transcript.clone();
-    let ended = brood::run(shell, move |cause| witness.lock().explain(cause))?;
-    match complaints.recv_timeout(LAST_OUTPUT) {
-        Ok(complaint) => bail!(complaint),
-        Err(RecvTimeoutError::Disconnected | RecvTimeoutError::Timeout) => {}
+    let ended = process_tree::run(shell, move |cause| witness.lock().explain(cause))?;
+    if let Ok(complaint) = complaints.recv_timeout(LAST_OUTPUT) {
+        bail!(complaint);
     }
     let mut transcript = std::mem::take(&mut *transcript.lock());
     let cause = match ended.status {
