@@ -132,17 +132,26 @@ impl From<u32> for Value {
 ///
 /// Keys keep their order for display, but two cases with the same keys in any order are equal.
 /// Clones share their keys: a file repeats each case in every launch.
-#[derive(Clone, Debug, Default, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(from = "Keys", into = "Keys")]
 pub struct Case {
     /// The exclusive or of the entries' hashes, which like equality ignores their order.
     hash: u64,
     keys: Arc<Keys>,
-    /// The values of keys that it omits. They are no part of what it is, and are never stored.
-    defaults: Option<Arc<Keys>>,
+    defaults: Defaults,
 }
 
 type Keys = IndexMap<String, Value>;
+
+/// The values of the keys that a case omits. They are never stored, and tell no cases apart.
+#[derive(Clone, Debug, Default, Eq)]
+struct Defaults(Option<Arc<Keys>>);
+
+impl PartialEq for Defaults {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
 
 fn entry_hash(key: &str, value: &Value) -> u64 {
     let mut hasher = DefaultHasher::new();
@@ -192,13 +201,13 @@ impl Case {
     /// Says what the keys that it omits were.
     #[doc(hidden)]
     pub fn set_defaults(&mut self, defaults: &Case) {
-        self.defaults = Some(defaults.keys.clone());
+        self.defaults = Defaults(Some(defaults.keys.clone()));
     }
 
     /// The value of a key, whether it is stated or a known default.
     #[doc(hidden)]
     pub fn get_or_default(&self, key: &str) -> Option<&Value> {
-        self.get(key).or_else(|| self.defaults.as_ref()?.get(key))
+        self.get(key).or_else(|| self.defaults.0.as_ref()?.get(key))
     }
 
     /// The value of a key, if it is a number.
@@ -216,12 +225,6 @@ impl Case {
         selector
             .iter()
             .all(|(key, value)| self.get(key) == Some(value))
-    }
-}
-
-impl PartialEq for Case {
-    fn eq(&self, other: &Self) -> bool {
-        self.hash == other.hash && self.keys == other.keys
     }
 }
 

@@ -35,13 +35,14 @@ fn the_estimate_is_a_geometric_mean_with_a_t_interval() {
 }
 
 #[test]
-fn the_order_of_keys_does_not_tell_cases_apart() {
+fn neither_defaults_nor_the_order_of_keys_tell_cases_apart() {
     let mut other = Case::new()
         .with("ranks", 9)
         .with("extra", 1)
         .with("algo", "ring");
     other.set("ranks", 2);
     other.remove("extra");
+    other.set_defaults(&Case::new().with("zero", 0));
     let results = run(
         "a",
         [vec![timed(&case("ring"), 1.0)], vec![timed(&other, 1.0)]],
