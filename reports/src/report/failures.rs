@@ -41,12 +41,6 @@ fn count(
     Some(Statement::new(decision, headline).with(found.iter().take(MOST_NAMED).map(detail)))
 }
 
-/// On one node, or among the uneven stages of a pipeline, a late rank stays a warning.
-fn may_blame_a_node(outcome: &Outcome) -> bool {
-    let strategy = outcome.case.get("strategy").map(ToString::to_string);
-    outcome.nodes > Some(1) && !matches!(strategy.as_deref(), Some("horizontal" | "hove"))
-}
-
 /// The gravest first.
 pub(super) fn statements(summary: &Summary) -> Vec<Statement> {
     let failed = count(
@@ -63,11 +57,12 @@ pub(super) fn statements(summary: &Summary) -> Vec<Statement> {
         "never ran",
         |one| (one.launches() == 0).then(|| one.trouble()),
     );
+    // On one node, a late rank stays a warning.
     let late = count(
         summary,
         (Decision::Undecided, "A node may be slow"),
         "always waited for the same rank",
-        |one| one.late_rank.clone().filter(|_| may_blame_a_node(one)),
+        |one| one.late_rank.clone().filter(|_| one.nodes > Some(1)),
     );
     [failed.map(|failed| failed.with(survey)), unrun, late]
         .into_iter()

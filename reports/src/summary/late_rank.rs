@@ -23,14 +23,32 @@ const UNEVEN_OPERATIONS: [&str; 6] = [
     "bandwidth",
 ];
 const UNEVEN_ALGORITHMS: [&str; 3] = ["tree", "double-tree", "ps"];
+/// The strategies whose stages hold different layers.
+const PIPELINES: [&str; 2] = ["horizontal", "hove"];
+/// The protocols under which early workers compute more.
+const UNEVEN_PROTOCOLS: [&str; 1] = ["agnostic"];
+/// From so many samples for each replica, one more is far from making a rank late.
+const LEAST_EVEN_SHARE: f64 = 20.0;
 
-fn has_roles(case: &Case) -> bool {
+/// Whether all ranks have the same work, so that a late one says something of its node.
+fn has_even_work(case: &Case) -> bool {
     let is_among = |key, list: &[&str]| {
         case.get(key)
             .is_some_and(|value| list.contains(&&*value.to_string()))
     };
-    case.get(names::OPERATION).is_some()
-        && (is_among(names::OPERATION, &UNEVEN_OPERATIONS) || is_among("algo", &UNEVEN_ALGORITHMS))
+    if case.get(names::OPERATION).is_some() {
+        return !is_among(names::OPERATION, &UNEVEN_OPERATIONS)
+            && !is_among("algo", &UNEVEN_ALGORITHMS);
+    }
+    !is_among("strategy", &PIPELINES)
+        && !is_among("protocol", &UNEVEN_PROTOCOLS)
+        && samples_per_replica(case)
+            .is_none_or(|share| share.fract() == 0.0 || share >= LEAST_EVEN_SHARE)
+}
+
+fn samples_per_replica(case: &Case) -> Option<f64> {
+    let workers = case.number(names::RANKS)? - case.number("servers").unwrap_or(0.0);
+    Some(case.number("batch")? * case.number("tensor-parallel").unwrap_or(1.0) / workers)
 }
 
 struct Late<'a> {
@@ -72,7 +90,7 @@ pub(super) fn describe(results: &Results, observed: &[Observation<'_>]) -> Optio
         .iter()
         .filter(|(_, record)| counts(record))
         .collect_vec();
-    if has_roles(&sound.first()?.1.case) {
+    if !has_even_work(&sound.first()?.1.case) {
         return None;
     }
     let (mut late, spare) = (Vec::new(), (sound.len() / 5).min(2));

@@ -8,6 +8,7 @@ mod gate;
 mod import;
 mod import_logs;
 mod import_measurements;
+mod late_rank;
 mod many_ranks;
 mod merge;
 mod report;
