@@ -23,6 +23,7 @@ pub mod fabric;
 mod gate;
 mod history;
 mod import;
+mod label;
 mod merge;
 mod model;
 #[doc(hidden)]

@@ -39,8 +39,17 @@ pub(crate) fn listed(names: impl IntoIterator<Item = String>) -> String {
         let others = names.split_off(MOST_NAMED).len();
         names.push(format!("{others} more"));
     }
-    match names.split_last() {
+    listed_in_full(names)
+}
+
+/// `a, b and c`, with semicolons if the items have commas.
+pub(crate) fn listed_in_full(items: impl IntoIterator<Item = String>) -> String {
+    let items = Vec::from_iter(items);
+    match items.split_last() {
+        Some((last, rest @ [_, _, ..])) if items.iter().any(|item| item.contains(',')) => {
+            format!("{}; and {last}", rest.join("; "))
+        }
         Some((last, rest @ [_, ..])) => format!("{} and {last}", rest.join(", ")),
-        _ => names.concat(),
+        _ => items.concat(),
     }
 }

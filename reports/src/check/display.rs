@@ -6,6 +6,7 @@ use serde_json::json;
 
 use super::{Acceptance, Figure, Verdict, gravest, gravity};
 use crate::export::markdown;
+use crate::label::case_label;
 use crate::table::{Keys, markdown_text, show_case};
 use crate::{Case, Decision, Estimate, MoreLaunches, Statement, Table, names, printable, units};
 
@@ -101,7 +102,7 @@ impl Acceptance {
                 let [value, _, limit, _, evidence] = figure.cells();
                 let keys = Keys::of(self.all().filter_map(|(_, one)| one.case.as_ref()));
                 let case = verdict.case.as_ref().filter(|_| !keys.varying.is_empty());
-                let place = case.map(|case| format!(" with {}", keys.label(case)));
+                let place = case.map(|case| format!(" with {}", case_label(&keys, case)));
                 let launches = units::count(figure.launches, "launch");
                 Some(format!(
                     "{} is {value}{}, and the limit {limit} ({evidence}, {launches}).",

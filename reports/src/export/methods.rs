@@ -6,6 +6,7 @@ use itertools::Itertools;
 use crate::history::Origin;
 use crate::plot::series::{project, stated_keys};
 use crate::plot::words::keys_in_field_terms;
+use crate::statement::listed_in_full;
 use crate::summary::{Observation, baseline_name, observations};
 use crate::table::{Keys, group_by, show_case, show_value};
 use crate::{
@@ -72,15 +73,6 @@ pub(super) fn paragraph(results: &Results, summary: &Summary) -> Result<String, 
         experiment.caveats(),
     ];
     Ok(printable(&sentences.concat().join(" ")))
-}
-
-/// `a, b and c`.
-fn listed<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
-    let items = Vec::from_iter(items.into_iter().map(|item| item.to_string()));
-    match items.split_last() {
-        Some((last, rest @ [_, ..])) => format!("{} and {last}", rest.join(", ")),
-        _ => items.concat(),
-    }
 }
 
 /// `10 launches`, or `8 to 10 launches`.
@@ -170,7 +162,7 @@ impl Experiment<'_> {
             self.fact(names::GPU).map(|gpu| format!("the GPU {gpu}")),
             memory,
         ];
-        let hardware = match (nodes, listed(parts.iter().flatten())) {
+        let hardware = match (nodes, listed_in_full(parts.into_iter().flatten())) {
             (None, parts) if parts.is_empty() => "The hardware was not recorded.".to_owned(),
             (None, parts) => format!("They ran with {parts}."),
             (Some(nodes), parts) if parts.is_empty() => format!("They ran on {nodes}."),
@@ -189,12 +181,12 @@ impl Experiment<'_> {
         });
         let notes = self.observed.iter().map(|(_, record)| &record.notes);
         let nccl = notes.filter_map(|notes| notes.get("nccl")).unique();
-        let software = listed(nccl.map(|one| format!("NCCL {one}")).chain(software));
+        let software = listed_in_full(nccl.map(|one| format!("NCCL {one}")).chain(software));
         let variables = self.origin.facts.keys();
         let variables = variables.filter(|name| uses_mpi || name.starts_with("NCCL_"));
         let variables = variables.filter(|name| STEERING.iter().any(|one| name.starts_with(one)));
         let variables =
-            listed(variables.filter_map(|one| Some(format!("{one}={}", self.fact(one)?))));
+            listed_in_full(variables.filter_map(|one| Some(format!("{one}={}", self.fact(one)?))));
         let others = [
             ("The software was", software),
             ("The environment had", variables),
@@ -232,7 +224,7 @@ impl Experiment<'_> {
                 sentence += &format!(" of {}", keys_in_field_terms(&show_case(&shared)));
             }
             if !varied.is_empty() {
-                sentence += &format!(", varying {}", listed(varied.iter().map(sweep)));
+                sentence += &format!(", varying {}", listed_in_full(varied.iter().map(sweep)));
             }
             sentence
         };
@@ -245,9 +237,9 @@ impl Experiment<'_> {
         let inputs = facts.filter_map(|(fact, sums)| {
             let name = fact.strip_prefix(names::SHA256)?;
             let sums = sums.iter().map(|sum| format!("{sum:.12}"));
-            Some(format!("{name} (SHA-256 {})", listed(sums)))
+            Some(format!("{name} (SHA-256 {})", listed_in_full(sums)))
         });
-        let inputs = Some(listed(inputs)).filter(|list| !list.is_empty());
+        let inputs = Some(listed_in_full(inputs)).filter(|list| !list.is_empty());
         sentences.extend(inputs.map(|list| format!("The input was {list}.")));
         sentences
     }

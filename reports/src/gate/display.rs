@@ -6,6 +6,7 @@ use serde_json::json;
 use super::paired::no_worse_than;
 use super::{Change, Comparison, Decision, Verdict};
 use crate::export::{json_lines, markdown};
+use crate::label::case_label;
 use crate::summary::baseline_name;
 use crate::table::{Keys, family, group_by, markdown_text, printable, show_case};
 use crate::{Better, Estimate, Row, Statement, Table, units};
@@ -51,7 +52,7 @@ impl Comparison {
         };
         let subject = match self.changes.len() {
             1 => format!("The {}", printable(&self.gate.metric)),
-            _ => format!("{which}{}:", keys.label(&change.case)),
+            _ => format!("{which}{}:", case_label(&keys, &change.case)),
         };
         let Some(((base, new), ratio)) =
             (change.base.as_ref().zip(change.new.as_ref())).zip(change.ratio)

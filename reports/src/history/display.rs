@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::{Event, FEWEST_NIGHTS, Findings, Kind, Series, Shift, State};
 use crate::export::markdown;
+use crate::label::case_label;
 use crate::table::markdown_text;
 use crate::{Decision, Estimate, Statement, Table, names, printable, units};
 
@@ -153,7 +154,11 @@ impl Findings {
             .iter()
             .take(MOST_CASES)
             .map(|(case, since, why)| {
-                vec![self.keys.label(case), self.files[*since].title(), cell(why)]
+                vec![
+                    case_label(&self.keys, case),
+                    self.files[*since].title(),
+                    cell(why),
+                ]
             });
         let mut tables = vec![table(
             "Failing".to_owned(),

@@ -20,6 +20,7 @@ pub(crate) use events::Event;
 pub(crate) use origin::Origin;
 pub use origin::is_incidental;
 
+use crate::label::case_label;
 use crate::summary::baseline_name;
 use crate::table::Keys;
 use crate::{
@@ -259,7 +260,7 @@ impl Findings {
 
     /// Names a series by what sets it apart from the others.
     pub(crate) fn label(&self, subject: &Subject) -> String {
-        let mut label = self.keys.label(&subject.case);
+        let mut label = case_label(&self.keys, &subject.case);
         if let Some((kind, baseline)) = &subject.baseline {
             label += &format!(" (over {})", baseline_name(*kind, &subject.case, baseline));
         } else if self.metric.is_none() && subject.metric != names::TIME {
@@ -271,7 +272,11 @@ impl Findings {
     fn doubts(&self, cases: &IndexMap<Case, Presence>) -> Vec<Warning> {
         let of_cases = |detail: &dyn Fn(&Presence) -> Option<String>| {
             let line = |(case, presence)| {
-                Some(format!("{}: {}", self.keys.label(case), detail(presence)?))
+                Some(format!(
+                    "{}: {}",
+                    case_label(&self.keys, case),
+                    detail(presence)?
+                ))
             };
             cases.iter().filter_map(line).collect_vec()
         };

@@ -30,11 +30,14 @@ const TIME_KEYS: [&str; 5] = [
 /// Figures that lie further apart than this ratio get a logarithmic axis.
 const WIDEST_LINEAR: f64 = 30.0;
 
-/// An option's label with the field's name first: `hybrid (hove), groups=2`.
+/// An option's label with the field's name first: `hybrid (hove) groups=2`.
 pub(crate) fn in_field_terms(label: &str) -> String {
-    let part = |part: &str| match STRATEGIES.iter().find(|(own, ..)| *own == part) {
-        Some((own, usual, _)) => format!("{usual} ({own})"),
-        None => part.to_owned(),
+    let part = |part: &str| {
+        let (name, rest) = part.split_at(part.find(' ').unwrap_or(part.len()));
+        match STRATEGIES.iter().find(|(own, ..)| *own == name) {
+            Some((own, usual, _)) => format!("{usual} ({own}){rest}"),
+            None => part.to_owned(),
+        }
     };
     label.split(", ").map(part).join(", ")
 }

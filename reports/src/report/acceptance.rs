@@ -2,12 +2,12 @@
 
 use maud::{Markup, html};
 
-use super::contest::heading;
 use super::figures::{Drawing, pairs};
 use super::source::Source;
 use super::{View, facts};
 use crate::check::Acceptance;
 use crate::fabric::Diagnosis;
+use crate::label::heading;
 use crate::printable;
 
 pub(super) fn requirements(acceptance: &Acceptance) -> Markup {

@@ -9,7 +9,8 @@ use super::changes::Changes;
 use super::contest::Contest;
 use super::figures::Study;
 use super::{View, acceptance, claims, failures, terms};
-use crate::table::{Keys, family, group_by, show_case};
+use crate::label::whole_label;
+use crate::table::{Keys, family, group_by};
 use crate::{Case, Decision, MoreLaunches, Statement, names, printable, units};
 
 /// How many answers a terminal shows with their reasons, and how many at all.
@@ -162,7 +163,7 @@ fn subject(answer: &Answer, keys: &Keys, has_neighbours: bool) -> String {
     let own = answer.context.iter();
     let own = own.filter(|(key, _)| keys.varying.iter().any(|varying| varying == key));
     let own = Case::from_iter(own.map(|(key, value)| (key, value.clone())));
-    let own = Some(show_case(&own.without(&[names::OPERATION]))).filter(|own| !own.is_empty());
+    let own = Some(whole_label(&own.without(&[names::OPERATION]))).filter(|own| !own.is_empty());
     let name = answer.study.iter().chain(&name).join(" of ");
     let name = Some(name).filter(|name| !name.is_empty());
     name.into_iter().chain(own).join(" with ")

@@ -7,13 +7,14 @@ use itertools::Itertools;
 
 use super::View;
 use crate::fabric::is_fabric;
+use crate::label::{heading, option_label};
 use crate::plot::{BASELINE, Look};
-use crate::table::{Keys, family, group_by, printable, show_case, show_value};
+use crate::table::{Keys, family, group_by};
 use crate::{Better, Case, ContrastKind, Estimate, Evidence, Outcome, Row, Value, names};
 
 /// Where a suite names no baseline, cases that differ only in these keys are options.
 const OPTION_KEYS: [&str; 5] = ["algo", "strategy", "segment", "placement", "function"];
-const COMMAND: &str = "command";
+
 const LEAST_LEAD: f64 = 1.005;
 
 /// One option: a case, or in a sweep the same case at every size.
@@ -47,7 +48,7 @@ type Problem<'a> = (Case, bool, &'a str);
 /// `time`, unless the case is a command whose figures the user has given another name.
 fn lead_metric(outcome: &Outcome) -> &str {
     match outcome.case.get("metric") {
-        Some(Value::Text(name)) if outcome.case.get(COMMAND).is_some() => name,
+        Some(Value::Text(name)) if outcome.case.get("command").is_some() => name,
         _ => names::TIME,
     }
 }
@@ -272,19 +273,6 @@ impl<'a> Contest<'a> {
     }
 }
 
-/// A case for a heading: its operation or workload, then its other keys.
-pub(super) fn heading(case: &Case) -> String {
-    let name = family(case)
-        .into_iter()
-        .flatten()
-        .last()
-        .map(|name| printable(&name.to_string()));
-    let rest = show_case(&case.without(&[names::WORKLOAD, names::OPERATION]));
-    name.into_iter()
-        .chain((!rest.is_empty()).then_some(rest))
-        .join(" · ")
-}
-
 pub(super) struct Crossover<'a> {
     pub(super) from: &'a str,
     pub(super) to: &'a str,
@@ -345,26 +333,4 @@ pub(super) fn is_clearly_ahead(own: &Row, other: &Row) -> bool {
             Some((lower, _)) => lower > 1.0,
             None => simulated,
         })
-}
-
-/// Names an option briefly: `ring`, or `hove, groups=2`.
-pub(super) fn option_label(keys: &Keys, option: &Case) -> String {
-    let names_itself = |key: &str, value: &Value| {
-        (OPTION_KEYS.contains(&key) || [COMMAND, "method"].contains(&key))
-            && matches!(value, Value::Text(_))
-    };
-    let part = |(key, value): (&str, &Value)| match names_itself(key, value) {
-        true => show_value(key, value),
-        false => format!("{}={}", printable(key), show_value(key, value)),
-    };
-    let varying = keys.varying.iter();
-    let telling = varying.filter_map(|key| Some((key.as_str(), option.get_or_default(key)?)));
-    let label = telling.map(part).join(", ");
-    if !label.is_empty() {
-        return label;
-    }
-    let own_name = option.iter().find(|(key, value)| names_itself(key, value));
-    own_name
-        .filter(|_| keys.varying.is_empty())
-        .map_or_else(|| "default".to_owned(), part)
 }

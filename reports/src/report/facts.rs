@@ -6,8 +6,8 @@ use indexmap::IndexSet;
 use itertools::Itertools;
 use maud::{Markup, html};
 
-use super::contest::heading;
 use super::{Source, View};
+use crate::label::heading;
 use crate::table::{Keys, group_by};
 use crate::{Outcome, Table, Warning, printable, tags, units};
 

@@ -6,6 +6,7 @@ use std::fmt;
 use itertools::Itertools;
 
 use super::{Outcome, Summary};
+use crate::label::case_label;
 use crate::stats::Modes;
 use crate::table::{Keys, family, printable};
 use crate::{Case, Estimate, Evidence, Status, Value, names, units};
@@ -122,7 +123,7 @@ impl Summary {
         let families = self.outcomes().map(|one| (own(&one.case), &one.case));
         let families = families.into_group_map().into_iter();
         let keys: HashMap<_, Keys> = families.map(|(one, all)| (one, Keys::of(all))).collect();
-        move |case| keys[&own(case)].label(case)
+        move |case| case_label(&keys[&own(case)], case)
     }
 
     /// Reasons for doubt, the gravest first.

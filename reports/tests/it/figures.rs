@@ -133,8 +133,8 @@ fn every_number_that_was_swept_is_an_axis() {
         cases.map(|(algo, ranks, batch)| case(algo).with("ranks", ranks).with("batch", batch));
     let results = run("a", [cases.map(|case| timed(&case, 1.0)).collect()]);
     for (kind, curve) in [
-        ("against-ranks", "tree, batch=64"),
-        ("against-batch", "tree, ranks=4"),
+        ("against-ranks", "tree batch=64"),
+        ("against-batch", "tree ranks=4"),
     ] {
         assert!(
             texts(&figures(&results, kind)[0]).contains(&curve),

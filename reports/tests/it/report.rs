@@ -2,7 +2,7 @@
 
 use dmlbench_reports::{
     Case, Contrast, ContrastKind, Evidence, Metric, Page, Record, Report, Results, Span, Status,
-    names,
+    Summary, names,
 };
 
 use crate::support::{AWKWARD, against, case, everything, run, timed, times};
@@ -59,6 +59,50 @@ fn it_opens_with_the_winner_and_how_sure_that_is() {
         "ring may be fastest: 2.00× over mpitoo close to call",
     );
     assert_says(&contest(1.01), "cannot tell it from tree.");
+}
+
+#[test]
+fn options_that_differ_in_several_keys_are_named_without_defaults_or_nested_commas() {
+    let option = |strategy: &str, keys: &[(&str, i32)]| {
+        let case = Case::new().with("strategy", strategy);
+        let mut case = (keys.iter()).fold(case, |case, (key, value)| case.with(*key, *value));
+        case.set_defaults(&Case::from_iter([("zero", 0), ("tensor-parallel", 1)]));
+        case
+    };
+    let contest = |options: &[Case]| {
+        let times = options.iter().cloned().zip([1.0, 1.001, 1.002, 1.003]);
+        let mut results = wobbling(&times.collect::<Vec<_>>());
+        // Noise in the first option alone leaves it too close to all others.
+        results.launches[0].records[0] = timed(&options[0], 0.5);
+        let ask = |results, case| against(results, case, &options[1]);
+        options.iter().fold(results, ask)
+    };
+    let mut options = [
+        option("vertical", &[("zero", 1), ("tensor-parallel", 2)]),
+        option("vertical", &[]),
+        option("vertical", &[("zero", 3)]),
+        option("horizontal", &[]),
+    ];
+    let results = contest(&options);
+    let text = answer(&results);
+    assert_says(&text, "vertical zero=1 tensor-parallel=2 may be fastest");
+    assert_says(
+        &text,
+        "tell it from vertical, vertical zero=3 and horizontal.",
+    );
+    assert_says(&text, "data parallel (vertical) zero=3");
+    let warned = Summary::of(&results).warnings().remove(0).cases;
+    assert_says(&warned[0], "strategy=vertical zero=1 tensor-parallel=2: ");
+    assert!(!text.contains("zero=0") && !text.contains("tensor-parallel=1"));
+
+    options[3].set("link", "1Gbit,50us");
+    assert_says(
+        &answer(&contest(&options)),
+        "from vertical; vertical zero=3; and horizontal link=1Gbit,50us.",
+    );
+    // An option that has nothing but defaults is named by them.
+    let zeros = [option("vertical", &[]), option("vertical", &[("zero", 1)])];
+    assert_says(&answer(&contest(&zeros)), "zero=0 may be fastest");
 }
 
 /// The ids of the page's parts, in order.

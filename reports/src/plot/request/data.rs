@@ -6,6 +6,7 @@ use indexmap::IndexSet;
 use itertools::Itertools;
 
 use super::{Request, Source, ratios, refuse};
+use crate::label::case_label;
 use crate::plot::course::{self, Sample};
 use crate::plot::series::{FILE, Placed, stated_keys, unround_sizes};
 use crate::plot::{Point, words};
@@ -344,7 +345,7 @@ impl Data {
                 true => "its point is of the launches that count",
                 false => "it has no point",
             };
-            let (label, trouble) = (keys.label(&outcome.case), outcome.trouble());
+            let (label, trouble) = (case_label(&keys, &outcome.case), outcome.trouble());
             self.warnings
                 .push(format!("{label}: {trouble}, so {effect}"));
         }

@@ -14,8 +14,9 @@ use std::collections::HashSet;
 use itertools::Itertools;
 
 use super::View;
-use super::contest::{Contest, Entrant, heading};
+use super::contest::{Contest, Entrant};
 use super::figures::{Drawing, Study};
+use crate::label::heading;
 use crate::plot::Rows;
 use crate::statement::listed;
 use crate::table::family;

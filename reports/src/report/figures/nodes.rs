@@ -4,8 +4,9 @@ use itertools::Itertools;
 
 use super::{Drawing, Panel, curves_of};
 use crate::fabric::Quantity;
+use crate::label::{heading, option_label};
 use crate::plot::{Axis, COLOURS, Guide, Joining, Plot, Point, Scale};
-use crate::report::contest::{heading, option_label, size};
+use crate::report::contest::size;
 use crate::report::{View, acceptance};
 use crate::table::{Keys, group_by};
 use crate::{Case, Row, names, units};

@@ -6,8 +6,8 @@ use itertools::Itertools;
 
 use super::Drawing;
 use crate::fabric::{Diagnosis, Kind, PairMap};
+use crate::label::heading;
 use crate::plot::{Cell, HeatMap, Lane, shorten};
-use crate::report::contest::heading;
 use crate::{Combine, units};
 
 /// About as many lanes as can be labelled.

@@ -3,9 +3,9 @@
 use itertools::Itertools;
 
 use super::{Drawing, Panel, curves_of};
+use crate::label::{heading, option_label};
 use crate::plot::{Axis, COLOURS, Guide, Joining, Plot, Point, Scale};
 use crate::report::View;
-use crate::report::contest::{heading, option_label};
 use crate::table::{Keys, family, group_by};
 use crate::{Combine, Row, Table, names, printable};
 

@@ -6,10 +6,11 @@ use itertools::Itertools;
 
 use super::{Drawing, Panel, curves_of};
 use crate::fabric::is_fabric;
+use crate::label::{heading, option_label};
 use crate::plot::series::{self, Placed};
 use crate::plot::{COLOURS, Joining, Plot, Point, words};
 use crate::report::View;
-use crate::report::contest::{heading, option_label, size};
+use crate::report::contest::size;
 use crate::table::{Keys, family, group_by};
 use crate::{Case, ContrastKind, Outcome, names};
 

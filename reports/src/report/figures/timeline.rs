@@ -5,9 +5,9 @@ use itertools::Itertools;
 
 use super::training::PARTS;
 use super::{Drawing, MOST_PANELS, Panel};
+use crate::label::heading;
 use crate::plot::{Axis, Bar, Line, Look, Rows, Scale};
 use crate::report::View;
-use crate::report::contest::heading;
 use crate::timeline::lanes;
 use crate::{Case, Evidence, Span, printable};
 

@@ -4,9 +4,9 @@ use itertools::Itertools;
 
 use super::{Drawing, Panel, curves_of};
 use crate::history::{Event, Findings, Kind, Origin, Series};
+use crate::label::{heading, option_label};
 use crate::plot::{Axis, BASELINE, COLOURS, Curve, Guide, Joining, Plot, Point, Scale, shorten};
 use crate::report::View;
-use crate::report::contest::{heading, option_label};
 use crate::table::{Keys, family, group_by};
 use crate::{Better, Estimate, names, printable};
 
