@@ -1,6 +1,6 @@
 //! An answer in words, which the terminal and the page both show.
 
-use crate::Decision;
+use crate::{Decision, printable};
 
 /// One thing that results say.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -52,4 +52,12 @@ pub(crate) fn listed_in_full(items: impl IntoIterator<Item = String>) -> String 
         Some((last, rest @ [_, ..])) => format!("{} and {last}", rest.join(", ")),
         _ => items.concat(),
     }
+}
+
+/// The beginning of a text that may be of any length, such as a failure's message.
+pub(crate) fn abridged(text: &str) -> String {
+    const LONGEST: usize = 200;
+    let mut shown = printable(&text[..text.floor_char_boundary(LONGEST)]);
+    shown.extend((text.len() > LONGEST).then_some('…'));
+    shown
 }

@@ -1,5 +1,7 @@
 //! Figures as people read them: three significant digits and a prefix.
 
+use itertools::Itertools;
+
 use crate::Estimate;
 
 const DECIMAL: [&str; 9] = ["n", "µ", "m", "", "k", "M", "G", "T", "P"];
@@ -107,4 +109,12 @@ pub fn count(count: usize, noun: &str) -> String {
         _ => "s",
     };
     format!("{count} {noun}{ending}")
+}
+
+/// The range of some counts, such as `10 launches` or `8 to 10 launches`.
+pub(crate) fn counts(counts: impl Iterator<Item = usize>, noun: &str) -> Option<String> {
+    Some(match counts.minmax().into_option()? {
+        (least, most) if least == most => count(most, noun),
+        (least, most) => format!("{least} to {}", count(most, noun)),
+    })
 }

@@ -183,7 +183,7 @@ impl Judge {
                 .iter()
                 .filter(|row| row.metric == requirement.metric)
                 .collect_vec();
-            let is_broken = outcome.launches() == 0 || outcome.status > Status::MissedTarget;
+            let is_broken = outcome.launches() == 0 || !outcome.status.counts();
             let is_short = outcome.status == Status::MissedTarget
                 && requirement.metric.ends_with(names::TO_TARGET);
             let failure =

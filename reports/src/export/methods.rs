@@ -3,11 +3,12 @@
 use indexmap::IndexSet;
 use itertools::Itertools;
 
+use super::chosen;
 use crate::history::Origin;
 use crate::plot::series::{project, stated_keys};
 use crate::plot::words::keys_in_field_terms;
 use crate::statement::listed_in_full;
-use crate::summary::{Observation, baseline_name, observations};
+use crate::summary::{Observation, baseline_name};
 use crate::table::{Keys, group_by, show_case, show_value};
 use crate::{
     Combine, ContrastKind, Error, Evidence, Metric, Outcome, Results, Row, Summary, names,
@@ -38,9 +39,7 @@ struct Experiment<'a> {
 }
 
 pub(super) fn paragraph(results: &Results, summary: &Summary) -> Result<String, Error> {
-    let chosen = observations(results).into_iter();
-    let chosen = chosen.filter(|(case, _)| summary.outcome(case).is_some());
-    let observed = chosen.flat_map(|(_, observed)| observed).collect_vec();
+    let observed = chosen(results, summary).flatten().collect_vec();
     if observed.is_empty() {
         return Err(Error::Request(
             "nothing has run yet, so there is no method to tell".to_owned(),
@@ -73,14 +72,6 @@ pub(super) fn paragraph(results: &Results, summary: &Summary) -> Result<String, 
         experiment.caveats(),
     ];
     Ok(printable(&sentences.concat().join(" ")))
-}
-
-/// `10 launches`, or `8 to 10 launches`.
-fn between(counts: impl Iterator<Item = usize>, noun: &str) -> Option<String> {
-    Some(match counts.minmax().into_option()? {
-        (least, most) if least == most => units::count(most, noun),
-        (least, most) => format!("{least} to {}", units::count(most, noun)),
-    })
 }
 
 impl Experiment<'_> {
@@ -144,7 +135,7 @@ impl Experiment<'_> {
             return Vec::new();
         }
         let hosts = self.origin.facts.get(names::HOSTS).into_iter().flatten();
-        let nodes = between(hosts.map(|list| list.split(',').count()), "node");
+        let nodes = units::counts(hosts.map(|list| list.split(',').count()), "node");
         let memory = self.fact("memory").and_then(|text| {
             let kibibytes: f64 = text.strip_suffix(" kB")?.parse().ok()?;
             Some(format!(
@@ -253,10 +244,10 @@ impl Experiment<'_> {
 
     fn repeats(&self) -> Vec<String> {
         let real = self.real().map(|(_, record)| &record.case).counts();
-        let Some(launches) = between(real.values().copied(), "launch") else {
+        let Some(launches) = units::counts(real.values().copied(), "launch") else {
             let outcomes = self.summary.outcomes();
             let imported = outcomes.filter(|one| one.evidence == Some(Evidence::Imported));
-            let runs = between(imported.map(Outcome::launches), "run");
+            let runs = units::counts(imported.map(Outcome::launches), "run");
             return Vec::from_iter(runs.map(|runs| format!("Each case comes from {runs}.")));
         };
         let order = self.fact("order_seed").filter(|_| real.len() > 1);
@@ -271,8 +262,8 @@ impl Experiment<'_> {
         let warmups: Option<Vec<f64>> = warmups.collect();
         let warmups = warmups.filter(|all| all.iter().any(|count| *count > 0.0));
         let untimed = warmups.into_iter().flatten().map(|count| count as usize);
-        let untimed = between(untimed, "untimed one").map(|count| format!(", after {count}"));
-        let timed = between(self.times().map(|time| time.series().len()), "iteration");
+        let untimed = units::counts(untimed, "untimed one").map(|count| format!(", after {count}"));
+        let timed = units::counts(self.times().map(|time| time.series().len()), "iteration");
         sentences.extend(timed.map(|timed| {
             format!(
                 "A launch timed {timed} of a case{}.",
@@ -317,7 +308,7 @@ impl Experiment<'_> {
                     .to_owned(),
             );
         }
-        if rows().any(|row| row.launches == 1 && row.evidence != Evidence::Simulated) {
+        if rows().any(Row::is_of_one_launch) {
             sentences.push("A figure from a single launch has no interval.".to_owned());
         }
         sentences

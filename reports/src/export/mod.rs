@@ -5,6 +5,7 @@ mod methods;
 mod ranks;
 mod rows;
 mod samples;
+mod spreadsheet;
 mod trace;
 mod trackers;
 
@@ -12,7 +13,8 @@ use std::collections::HashSet;
 
 use strum::{Display, EnumString, VariantNames};
 
-pub use self::rows::inert;
+pub use self::spreadsheet::inert;
+use crate::summary::{Observation, observations};
 use crate::table::markdown_text;
 use crate::{Case, Error, Results, Row, Summary, Table, Warning};
 
@@ -95,6 +97,15 @@ pub fn export(results: &Results, format: Format, options: &ExportOptions) -> Res
         Format::Trace => json_lines(trace::events(results, &summary)?),
         Format::Ranks => ranks::csv(results, &summary)?,
     })
+}
+
+/// The records of each case that the summary has kept.
+fn chosen<'a>(
+    results: &'a Results,
+    summary: &Summary,
+) -> impl Iterator<Item = Vec<Observation<'a>>> {
+    let by_case = observations(results).into_iter();
+    by_case.filter_map(|(case, observed)| summary.outcome(case).map(|_| observed))
 }
 
 fn tag_line(results: &Results) -> String {

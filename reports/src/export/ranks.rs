@@ -2,8 +2,9 @@
 
 use itertools::Itertools;
 
-use super::rows::{csv_text, inert};
-use crate::summary::{Observation, observations};
+use super::chosen;
+use super::spreadsheet::{csv_text, inert};
+use crate::summary::Observation;
 use crate::{Error, Results, Summary, names};
 
 const COLUMNS: [&str; 8] = [
@@ -33,10 +34,8 @@ pub(super) fn csv(results: &Results, summary: &Summary) -> Result<String, Error>
             slowest.share.to_string(),
         ])
     };
-    let lines = observations(results)
-        .into_iter()
-        .filter(|(case, _)| summary.outcome(case).is_some())
-        .flat_map(|(_, observed)| observed)
+    let lines = chosen(results, summary)
+        .flatten()
         .filter_map(line)
         .collect_vec();
     if lines.is_empty() {

@@ -7,6 +7,7 @@ use indexmap::{IndexMap, IndexSet};
 use itertools::Itertools;
 use serde::Serialize;
 
+use super::spreadsheet::{csv_text, inert, key_cell, key_title};
 use crate::{
     Case, ContrastKind, Evidence, Outcome, Provenance, Row, Status, Summary, Value, names,
 };
@@ -140,29 +141,6 @@ const COLUMNS: [&str; 12] = [
     "message",
 ];
 
-/// A spreadsheet runs a cell that begins like a formula; a leading apostrophe keeps it text.
-pub fn inert(text: &str) -> String {
-    let is_formula = text
-        .trim_start_matches(' ')
-        .starts_with(['=', '+', '-', '@', '\t', '\r', '\n']);
-    format!("{}{text}", if is_formula { "'" } else { "" })
-}
-
-/// The title of a key's column, which must not be that of another column.
-pub(super) fn key_title(key: &str, columns: &[&str]) -> String {
-    match columns.contains(&key) {
-        true => format!("case.{key}"),
-        false => inert(key),
-    }
-}
-
-pub(super) fn key_cell(value: Option<&Value>) -> String {
-    match value {
-        Some(Value::Text(text)) => inert(text),
-        other => other.iter().join(""),
-    }
-}
-
 pub(super) fn csv(figures: &[Figure<'_>]) -> String {
     let cases = figures.iter().dedup_by(|a, b| a.case == b.case);
     let stated = cases.clone().flat_map(|figure| figure.case.iter());
@@ -202,18 +180,4 @@ pub(super) fn csv(figures: &[Figure<'_>]) -> String {
         cells
     });
     csv_text(header, lines)
-}
-
-pub(super) fn csv_text(
-    header: Vec<String>,
-    lines: impl IntoIterator<Item = Vec<String>>,
-) -> String {
-    let mut writer = csv::Writer::from_writer(Vec::new());
-    for line in [header].into_iter().chain(lines) {
-        writer
-            .write_record(line)
-            .expect("all lines are equally long");
-    }
-    let bytes = writer.into_inner().expect("writing to memory cannot fail");
-    String::from_utf8(bytes).expect("the cells are UTF-8")
 }

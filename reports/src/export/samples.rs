@@ -2,9 +2,10 @@
 
 use itertools::Itertools;
 
-use super::rows::{csv_text, inert, key_cell, key_title};
+use super::chosen;
+use super::spreadsheet::{csv_text, inert, key_cell, key_title};
 use crate::plot::series::stated_keys;
-use crate::summary::{Observation, observations};
+use crate::summary::Observation;
 use crate::{Error, Metric, Results, Shape, Summary, names, printable};
 
 /// The text is made in memory, at some 150 bytes a line.
@@ -29,9 +30,7 @@ pub(super) fn csv(
     summary: &Summary,
     wanted: Option<&str>,
 ) -> Result<String, Error> {
-    let chosen = observations(results).into_iter();
-    let chosen = chosen.filter(|(case, _)| summary.outcome(case).is_some());
-    let series = chosen.flat_map(|(_, observed)| observed).flat_map(|seen| {
+    let series = chosen(results, summary).flatten().flat_map(|seen| {
         let metrics = seen.1.metrics.iter();
         let metrics = metrics.filter(|metric| wanted.is_none_or(|name| metric.name == name));
         metrics.map(move |metric| (seen, metric))

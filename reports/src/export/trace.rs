@@ -2,17 +2,14 @@
 
 use serde_json::{Value, json};
 
-use crate::summary::observations;
+use super::chosen;
 use crate::table::Keys;
 use crate::timeline::{lanes, typical};
 use crate::{Error, Record, Results, Summary};
 
 pub(super) fn events(results: &Results, summary: &Summary) -> Result<Vec<Value>, Error> {
-    let by_case = observations(results);
-    let records: Vec<&Record> = by_case
-        .iter()
-        .filter(|(case, _)| summary.outcome(case).is_some())
-        .filter_map(|(_, observed)| typical(observed))
+    let records: Vec<&Record> = chosen(results, summary)
+        .filter_map(|observed| typical(&observed))
         .collect();
     if records.is_empty() {
         return Err(Error::Request(

@@ -6,23 +6,16 @@ use serde_json::{Value, json};
 use super::{Event, FEWEST_NIGHTS, Findings, Kind, Series, Shift, State};
 use crate::export::markdown;
 use crate::label::case_label;
+use crate::statement::abridged;
 use crate::table::markdown_text;
 use crate::{Decision, Estimate, Statement, Table, names, printable, units};
 
 /// Tables list at most so many events, and so many cases of each. JSON lists all.
 const MOST_EVENTS: usize = 20;
 const MOST_CASES: usize = 30;
-/// The longest value of a fact, such as a list of hosts, and the longest reason for a failure.
-const LONGEST_CELL: usize = 200;
 
 /// The caption of a table that belongs to the one before it.
 pub(crate) const DIFFERENCES: &str = "What else differs there";
-
-fn cell(text: &str) -> String {
-    let mut shown = printable(&text[..text.floor_char_boundary(LONGEST_CELL)]);
-    shown.extend((text.len() > LONGEST_CELL).then_some('…'));
-    shown
-}
 
 fn table(caption: String, header: &[&str], rows: impl Iterator<Item = Vec<String>>) -> Table {
     let header = header.iter().map(ToString::to_string).collect();
@@ -157,7 +150,7 @@ impl Findings {
                 vec![
                     case_label(&self.keys, case),
                     self.files[*since].title(),
-                    cell(why),
+                    abridged(why),
                 ]
             });
         let mut tables = vec![table(
@@ -237,14 +230,14 @@ impl Findings {
                 names::COMMIT => "commit of dmlbench",
                 fact => fact,
             };
-            let value = |value: Option<String>| cell(value.as_deref().unwrap_or("(none)"));
+            let value = |value: Option<String>| abridged(value.as_deref().unwrap_or("(none)"));
             let note = if difference.varies {
                 "varies between other runs too"
             } else {
                 ""
             };
             vec![
-                cell(fact),
+                abridged(fact),
                 value(difference.before),
                 value(difference.after),
                 note.to_owned(),

@@ -4,7 +4,7 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 
 use super::run::{name, typed};
-use super::{MOST_LAUNCHES, Run, json};
+use super::{MOST_LAUNCHES, Run, json, log};
 use crate::{Case, names, printable, units};
 
 const ZEROS: &str = "These files have times of zero, which hyperfine gives to a command that is \
@@ -37,7 +37,7 @@ pub(super) fn parse(text: &str) -> Result<Vec<Run>, String> {
     let mut runs = Vec::new();
     for (number, benchmark) in (1..).zip(results) {
         benchmark.check().map_err(|reason| {
-            let command = &benchmark.command[..benchmark.command.floor_char_boundary(160)];
+            let command = log::excerpt(&benchmark.command);
             format!("result {number}: {reason}: `{}`", printable(command))
         })?;
         let case = benchmark.case();

@@ -79,9 +79,13 @@ impl<'a> Line<'a> {
     }
 }
 
+/// As much of a text as a complaint quotes.
+pub(super) fn excerpt(text: &str) -> &str {
+    &text[..text.floor_char_boundary(160)]
+}
+
 pub(super) fn fault(line: usize, text: &str, reason: &str) -> String {
-    let quoted = &text[..text.floor_char_boundary(160)];
-    format!("line {line}: {reason}: `{}`", printable(quoted))
+    format!("line {line}: {reason}: `{}`", printable(excerpt(text)))
 }
 
 pub(super) const NOT_POSITIVE: &str = "a time or bandwidth is not a positive number";

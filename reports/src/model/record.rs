@@ -78,6 +78,11 @@ impl Status {
     pub fn is_failure(self) -> bool {
         self >= Self::TimedOut
     }
+
+    /// Whether the metrics of a launch that ended so enter the figures.
+    pub(crate) fn counts(self) -> bool {
+        self <= Self::MissedTarget
+    }
 }
 
 /// One bar of a timeline.

@@ -5,8 +5,7 @@ use plotters::coord::Shift;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
 
-pub(super) use super::text::wrap;
-use super::text::{self, EM, shorten, widest};
+use super::text::{self, EM, shorten, widest, wrap};
 use super::{Axis, Look, Scale, look};
 
 // Plotters rounds to whole units, so a figure is drawn at twice the size at which it is shown.

@@ -76,6 +76,17 @@ pub(crate) enum Guide {
     Fitted([(f64, f64); 2]),
 }
 
+impl Guide {
+    /// A level line with no label.
+    pub(crate) fn level(y: f64) -> Self {
+        Self::Power {
+            factor: y,
+            exponent: 0,
+            label: String::new(),
+        }
+    }
+}
+
 pub(crate) struct Plot {
     pub(crate) x: Axis,
     pub(crate) y: Axis,

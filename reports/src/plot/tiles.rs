@@ -6,7 +6,7 @@ use plotters::style::text_anchor::HPos;
 use super::Look;
 use super::canvas::{
     self, Canvas, Drawn, FAINT, FONT_SIZE, INK, LINE_HEIGHT, Legend, MARGIN, WIDTH, font, font_of,
-    wrap,
+    height_of, paragraph, upright, write,
 };
 
 const TILE: (i32, i32) = (128, 116);
@@ -106,18 +106,13 @@ impl TileMap {
             ABOVE + rows as i32 * TILE.1 + BELOW,
         );
         let width = (LEFT + across as i32 * step.0 - GAP + MARGIN).max(WIDTH);
-        let wrapped = |text: &String| wrap(text, width - 2 * MARGIN);
-        let title = wrapped(&self.title);
-        let notes = Vec::from_iter(self.notes.iter().flat_map(wrapped));
-        let top = MARGIN + title.len() as i32 * LINE_HEIGHT;
+        let title = paragraph(&self.title, width);
+        let notes = Vec::from_iter(self.notes.iter().flat_map(|note| paragraph(note, width)));
+        let top = MARGIN + height_of(&title);
         let bottom = top + self.panels.len().div_ceil(across) as i32 * step.1;
         let draw = |canvas: &Canvas<'_>| {
-            for (lines, top, ink) in [(&title, MARGIN, INK), (&notes, bottom, FAINT)] {
-                for (row, line) in (0..).zip(lines) {
-                    let at = (MARGIN, top + row * LINE_HEIGHT + LINE_HEIGHT / 2);
-                    canvas.draw_text(line, &font(&ink, HPos::Left), at)?;
-                }
-            }
+            write(canvas, &title, &font(&INK, HPos::Left), (MARGIN, MARGIN))?;
+            write(canvas, &notes, &font(&FAINT, HPos::Left), (MARGIN, bottom))?;
             for (row, panels) in (0..).zip(self.panels.chunks(across)) {
                 let y = top + row * step.1 + ABOVE;
                 self.draw_rows(canvas, y)?;
@@ -127,7 +122,7 @@ impl TileMap {
             }
             Ok(())
         };
-        let height = bottom + notes.len() as i32 * LINE_HEIGHT;
+        let height = bottom + height_of(&notes);
         canvas::svg(width, height, &Legend::default(), &draw)
     }
 
@@ -137,9 +132,9 @@ impl TileMap {
             let at = (LEFT - MARGIN / 2, top + row * TILE.1 + TILE.1 / 2);
             canvas.draw_text(label, &font(&INK, HPos::Right), at)?;
         }
-        let upright = font(&INK, HPos::Center).transform(FontTransform::Rotate270);
+        let style = upright(font(&INK, HPos::Center));
         let middle = top + labels.len() as i32 * TILE.1 / 2;
-        canvas.draw_text(title, &upright, (MARGIN + 8, middle))
+        canvas.draw_text(title, &style, (MARGIN + 8, middle))
     }
 
     fn draw_panel(

@@ -163,7 +163,7 @@ impl<'a> Contest<'a> {
 
     /// The entrants by their figure over all sizes that they share, the best first. An entrant
     /// that ended worse than another, in any launch, is not ranked.
-    pub(super) fn ranking(&self) -> Vec<(&Entrant<'a>, Row)> {
+    pub(super) fn ranking(&self) -> Vec<Ranked<'_>> {
         let has_figures = |entrant: &&Entrant<'a>| {
             entrant
                 .outcomes

@@ -34,7 +34,7 @@ impl Detail {
         let sound = observed
             .iter()
             .map(|(_, record)| *record)
-            .filter(|record| record.status <= Status::MissedTarget);
+            .filter(|record| record.status.counts());
         let by_evidence = group_by(sound, |record| record.evidence);
         let mut detail = match by_evidence.iter().min_by_key(|(evidence, _)| **evidence) {
             Some((&evidence, records)) => Self::of_sound(records, evidence),

@@ -3,11 +3,10 @@
 use itertools::Itertools;
 
 use crate::fabric::is_fabric;
-use crate::{Decision, Outcome, Statement, Summary, printable, units};
+use crate::statement::abridged;
+use crate::{Decision, Outcome, Statement, Summary, units};
 
 const MOST_NAMED: usize = 3;
-/// Of a failure's message. The warnings have all of it.
-const LONGEST_REASON: usize = 200;
 
 /// What a survey that failed leaves open.
 pub const UNFINISHED_SURVEY: &str = "A survey did not finish, so no suspect can be ruled out.";
@@ -28,13 +27,7 @@ fn count(
     }
     let label = summary.labels();
     let detail = |(outcome, reason): &(&Outcome, String)| {
-        let cut = reason.floor_char_boundary(LONGEST_REASON);
-        let ending = if cut < reason.len() { "…" } else { "" };
-        format!(
-            "{}: {}{ending}",
-            label(&outcome.case),
-            printable(&reason[..cut])
-        )
+        format!("{}: {}", label(&outcome.case), abridged(reason))
     };
     let all = units::count(summary.outcomes().count(), "case");
     let headline = format!("{verdict}: {} of {all} {what}.", found.len());

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::Observation;
-use crate::{Case, Combine, Evidence, Record, Results, Status, names};
+use crate::{Case, Combine, Evidence, Record, Results, names, units};
 
 /// It must be the last in this share of the iterations.
 const LEAST_SHARE: f64 = 0.75;
@@ -83,9 +83,7 @@ fn late_in<'a>(results: &'a Results, (launch, record): Observation<'a>) -> Optio
 
 /// Names the rank, or the host, that is late in every launch, or in all but one or two of many.
 pub(super) fn describe(results: &Results, observed: &[Observation<'_>]) -> Option<String> {
-    let counts = |record: &Record| {
-        record.status <= Status::MissedTarget && record.evidence < Evidence::Simulated
-    };
+    let counts = |record: &Record| record.status.counts() && record.evidence < Evidence::Simulated;
     let sound = observed
         .iter()
         .filter(|(_, record)| counts(record))
@@ -145,10 +143,8 @@ pub(super) fn describe(results: &Results, observed: &[Observation<'_>]) -> Optio
         } else {
             "took"
         },
-        crate::units::number(
-            Combine::Median.apply(&mut late.iter().map(|one| one.factor).collect_vec())
-        ),
+        units::number(Combine::Median.apply(&mut late.iter().map(|one| one.factor).collect_vec())),
         late.len(),
-        crate::units::count(sound.len(), "launch")
+        units::count(sound.len(), "launch")
     ))
 }

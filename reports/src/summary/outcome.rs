@@ -106,7 +106,7 @@ impl Outcome {
         let mut by_metric: IndexMap<_, Vec<_>> = IndexMap::new();
         for &(launch, record) in observed {
             for metric in &record.metrics {
-                let counts = record.status <= Status::MissedTarget
+                let counts = record.status.counts()
                     && !(censored && metric.name.ends_with(names::TO_TARGET))
                     && metric.samples.iter().any(|rank| !rank.is_empty());
                 if counts {

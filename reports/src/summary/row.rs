@@ -95,6 +95,11 @@ impl Row {
         self.values.iter().map(|(_, value)| *value)
     }
 
+    /// Whether it has no interval for want of a second launch. A simulation needs none.
+    pub(crate) fn is_of_one_launch(&self) -> bool {
+        self.launches == 1 && self.evidence != Evidence::Simulated
+    }
+
     /// The figure and its interval for people, such as `12.3 µs [11.9, 12.8]`.
     pub fn show(&self) -> String {
         if self.metric.ends_with(names::EFFICIENCY) && self.baseline.is_some() {

@@ -169,7 +169,7 @@ impl Table {
                 (operator, rest) = (own, if own == *word { after } else { &[] });
             }
         }
-        let quoted = &line.text[..line.text.floor_char_boundary(160)];
+        let quoted = log::excerpt(line.text);
         let row = Row {
             origin: (format!("line {}", line.number), quoted.to_owned()),
             bytes: fields[0].parse().unwrap_or_default(),

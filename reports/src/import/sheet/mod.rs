@@ -189,7 +189,7 @@ impl Sheet {
             run.date.get_or_insert(parse_date(date).ok_or_else(reason)?);
         }
         if let Some(host) = cell(Role::Host) {
-            run.note("hosts", host);
+            run.note(names::HOSTS, host);
         }
         for (metric, unit, value) in figures {
             let known = self.units.entry(metric.clone()).or_insert(unit.clone());

@@ -13,8 +13,7 @@ use crate::plot::{Point, words};
 use crate::summary::{Observation, baseline_name, observations};
 use crate::table::Keys;
 use crate::{
-    Case, ContrastKind, Error, Estimate, Outcome, Row, Status, Summary, Value, names, printable,
-    units,
+    Case, ContrastKind, Error, Estimate, Outcome, Row, Summary, Value, names, printable, units,
 };
 
 const MOST_CASES: usize = 5000;
@@ -287,7 +286,7 @@ impl Data {
     fn course(&self, row: &Row, observed: &[Observation<'_>]) -> Vec<Point> {
         let records = observed.iter().map(|(_, record)| record);
         let curves = records
-            .filter(|record| record.status <= Status::MissedTarget)
+            .filter(|record| record.status.counts())
             .filter(|record| record.evidence == row.evidence)
             .filter_map(|record| course::samples(record, &row.metric));
         let x: fn(&Sample) -> f64 = match self.x.as_str() {

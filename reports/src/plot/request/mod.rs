@@ -342,10 +342,5 @@ fn looks(data: &Data, telling: &[String], curves: &[Named]) -> Vec<Look> {
 fn launches(figures: &[&Figure]) -> String {
     let rows = figures.iter().map(|figure| &figure.row);
     let counted = rows.filter(|row| row.evidence != crate::Evidence::Simulated);
-    let counts = counted.map(|row| row.launches);
-    match counts.minmax().into_option() {
-        None => String::new(),
-        Some((least, most)) if least == most => units::count(most, "launch"),
-        Some((least, most)) => format!("{least} to {most} launches"),
-    }
+    units::counts(counted.map(|row| row.launches), "launch").unwrap_or_default()
 }

@@ -1,10 +1,10 @@
 //! The answer for cases that have no rival: their figures, and no winner.
 
-use super::{Answer, Phrase, metric_name, ranking, why};
+use super::{Answer, Phrase, metric_name, more_to_narrow, ranking, why};
 use crate::report::View;
 use crate::report::contest::{Contest, Entrant};
-use crate::summary::is_wide;
-use crate::{Better, Evidence, MoreLaunches, Outcome, Row, names, printable, units};
+
+use crate::{Better, Outcome, Row, names, printable, units};
 
 /// What a case's work is counted in, the most telling first.
 const RATES: [&str; 5] = [
@@ -96,8 +96,7 @@ impl Answer {
 
     /// Gives the page the interval of a headline's figure, and asks for launches if it is poor.
     pub(super) fn note_interval(&mut self, row: &Row) {
-        let estimate = row.estimate;
-        match estimate.interval {
+        match row.estimate.interval {
             Some((lower, upper)) if lower < upper => {
                 let [lower, upper] = [lower, upper].map(|end| units::quantity(end, &row.unit));
                 self.asides
@@ -105,9 +104,7 @@ impl Answer {
             }
             _ => {}
         }
-        if is_wide(estimate) || (row.launches == 1 && row.evidence != Evidence::Simulated) {
-            self.more = Some(MoreLaunches::to_narrow(row.launches));
-        }
+        self.more = more_to_narrow(row);
     }
 }
 

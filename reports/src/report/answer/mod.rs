@@ -19,6 +19,7 @@ use super::figures::{Drawing, Study};
 use crate::label::heading;
 use crate::plot::Rows;
 use crate::statement::listed;
+use crate::summary::is_wide;
 use crate::table::family;
 use crate::{Case, Decision, Evidence, MoreLaunches, Row, Statement, units};
 pub(super) use phrase::Phrase;
@@ -194,6 +195,12 @@ impl Answer {
         let drawing = Drawing::new("Ranking", remark.to_owned(), ranking.svg());
         Some(drawing.about(&self.question()))
     }
+}
+
+/// The run that would give a figure a useful interval, if it has none.
+fn more_to_narrow(row: &Row) -> Option<MoreLaunches> {
+    let is_poor = is_wide(row.estimate) || row.is_of_one_launch();
+    is_poor.then(|| MoreLaunches::to_narrow(row.launches))
 }
 
 /// A metric as a sentence names it.

@@ -2,12 +2,11 @@
 
 use itertools::Itertools;
 
-use super::{Answer, Phrase, why};
+use super::{Answer, Phrase, more_to_narrow, why};
 use crate::report::View;
 use crate::report::figures::{Scaled, Study};
-use crate::summary::is_wide;
 use crate::table::Keys;
-use crate::{Evidence, MoreLaunches, names, units};
+use crate::{names, units};
 
 impl Answer {
     pub(super) fn of_study(view: &View<'_>, study: &Study<'_>) -> Option<Self> {
@@ -31,9 +30,7 @@ impl Answer {
         let bases = curves().filter_map(|curve| curve.points.first()?.speedup.baseline.as_ref());
         let ideal = units::tick(best.ranks / study.base_ranks, "1");
         let outcome = view.summary.outcome(&best.speedup.case);
-        let (gain, launches) = (best.speedup.estimate, best.speedup.launches);
-        let is_poor =
-            is_wide(gain) || launches == 1 && best.speedup.evidence != Evidence::Simulated;
+
         Some(Self {
             context: (Keys::of(bases.map(|(_, base)| base)).shared).without(&[names::RANKS]),
             study: Some(study.name()),
@@ -45,8 +42,8 @@ impl Answer {
             reasons: Vec::from_iter(outcome.and_then(why::split)),
             asides: told.map(sentence).collect(),
             evidence: Some(best.speedup.evidence),
-            launches,
-            more: is_poor.then(|| MoreLaunches::to_narrow(launches)),
+            launches: best.speedup.launches,
+            more: more_to_narrow(best.speedup),
             ..Self::default()
         })
     }

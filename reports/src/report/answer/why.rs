@@ -59,6 +59,9 @@ pub(super) fn wins(
             seconds(their_time)
         ));
     }
+    if contest.metric != names::TIME {
+        return None;
+    }
     let pairs = itertools::izip!(PARTS, parts(own)?, parts(other)?);
     let saving = |(_, own, other): &(&str, f64, f64)| other - own;
     let pairs = pairs.sorted_by(|a, b| saving(b).total_cmp(&saving(a)));
@@ -76,7 +79,6 @@ pub(super) fn wins(
     let saved = listed(pairs.iter().filter(|one| saving(one) >= least).map(told));
     let lost = listed(pairs.iter().filter(|one| -saving(one) >= least).map(told));
     match (saved.as_str(), lost.as_str()) {
-        _ if contest.metric != names::TIME => None,
         ("", _) => None,
         (_, "") => Some(format!("It wins by less {saved}.")),
         _ => Some(format!("It wins by less {saved}, despite more {lost}.")),

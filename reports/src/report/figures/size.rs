@@ -109,11 +109,7 @@ fn speedup(portion: &Portion<'_>) -> Option<Drawing> {
             ..Point::of(size, own)
         })
     });
-    plot.guides.push(Guide::Power {
-        factor: 1.0,
-        exponent: 0,
-        label: String::new(),
-    });
+    plot.guides.push(Guide::level(1.0));
     plot.holds.push((portion.contest.sizes[0], 1.0));
     let remark = format!(
         "Above the dashes is faster than the baseline, {}.",

@@ -86,11 +86,7 @@ fn draw(
     let bounds = criteria.flat_map(|criterion| criterion.bounds());
     for bound in bounds.unique_by(|bound| bound.value.to_bits()) {
         plot.holds.push((positions[0], bound.value));
-        plot.guides.push(Guide::Power {
-            factor: bound.value,
-            exponent: 0,
-            label: String::new(),
-        });
+        plot.guides.push(Guide::level(bound.value));
     }
     let title = format!("{} against {key}", printable(&claim.name));
     let remark = "Dashed lines are the criteria's bounds.".to_owned();

@@ -107,11 +107,7 @@ fn overview(view: &View<'_>, mut members: Vec<(usize, &Series)>) -> Panel {
     );
     let indices = members.iter().map(|(index, _)| *index).collect_vec();
     let mut plot = over_files(history, y, curves_of(view, curves), &indices);
-    plot.guides.push(Guide::Power {
-        factor: 1.0,
-        exponent: 0,
-        label: String::new(),
-    });
+    plot.guides.push(Guide::level(1.0));
 
     let mut remark = match better {
         Better::Lower => "Lower is better. ",
