@@ -205,7 +205,14 @@ impl Experiment<'_> {
                         let (count, from, to) = (values.len(), show(first), show(last));
                         format!("{key} ({count} values from {from} to {to})")
                     }
-                    _ => format!("{key} ({})", values.iter().map(|one| show(one)).join(", ")),
+                    _ => {
+                        let values = values.iter().map(|one| show(one)).collect_vec();
+                        let has_commas = values.iter().any(|value| value.contains(','));
+                        format!(
+                            "{key} ({})",
+                            values.join(if has_commas { "; " } else { ", " })
+                        )
+                    }
                 }
             };
             let varied = stated_keys(cases()).into_iter();

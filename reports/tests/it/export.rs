@@ -3,7 +3,7 @@
 use dmlbench_reports::{Error, ExportOptions, Format, Results};
 use serde_json::{Value, json};
 
-use crate::support::{AWKWARD, assert_close, case, everything, times};
+use crate::support::{AWKWARD, assert_close, case, everything, run, timed, times};
 
 fn export(results: &Results, format: Format, metric: Option<&str>) -> Result<String, Error> {
     let mut options = ExportOptions::default();
@@ -83,6 +83,14 @@ fn markdown_keeps_markup_as_text() {
     let text = export(&everything(), Format::Markdown, None).unwrap();
     assert!(text.contains(r"\|d\|\\n\</title\>\<script\>"), "{text}");
     assert!(!text.contains("<script>"));
+}
+
+#[test]
+fn the_methods_keep_values_with_commas_apart() {
+    let linked = |link| timed(&case("ring").with("link", link), 1.0);
+    let results = run("a", [vec![linked("1Gbit,50us"), linked("10Gbit,5us")]]);
+    let text = export(&results, Format::Methods, None).unwrap();
+    assert!(text.contains("link (1Gbit,50us; 10Gbit,5us)"), "{text}");
 }
 
 #[test]
