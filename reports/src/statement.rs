@@ -1,6 +1,6 @@
 //! An answer in words, which the terminal and the page both show.
 
-use crate::Decision;
+use crate::{Decision, printable};
 
 /// One thing that results say.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,8 +39,25 @@ pub(crate) fn listed(names: impl IntoIterator<Item = String>) -> String {
         let others = names.split_off(MOST_NAMED).len();
         names.push(format!("{others} more"));
     }
-    match names.split_last() {
+    listed_in_full(names)
+}
+
+/// `a, b and c`, with semicolons if the items have commas.
+pub(crate) fn listed_in_full(items: impl IntoIterator<Item = String>) -> String {
+    let items = Vec::from_iter(items);
+    match items.split_last() {
+        Some((last, rest @ [_, _, ..])) if items.iter().any(|item| item.contains(',')) => {
+            format!("{}; and {last}", rest.join("; "))
+        }
         Some((last, rest @ [_, ..])) => format!("{} and {last}", rest.join(", ")),
-        _ => names.concat(),
+        _ => items.concat(),
     }
+}
+
+/// The beginning of a text that may be of any length, such as a failure's message.
+pub(crate) fn abridged(text: &str) -> String {
+    const LONGEST: usize = 200;
+    let mut shown = printable(&text[..text.floor_char_boundary(LONGEST)]);
+    shown.extend((text.len() > LONGEST).then_some('…'));
+    shown
 }

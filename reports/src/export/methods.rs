@@ -3,10 +3,12 @@
 use indexmap::IndexSet;
 use itertools::Itertools;
 
+use super::chosen;
 use crate::history::Origin;
 use crate::plot::series::{project, stated_keys};
 use crate::plot::words::keys_in_field_terms;
-use crate::summary::{Observation, baseline_name, observations};
+use crate::statement::listed_in_full;
+use crate::summary::{Observation, baseline_name};
 use crate::table::{Keys, group_by, show_case, show_value};
 use crate::{
     Combine, ContrastKind, Error, Evidence, Metric, Outcome, Results, Row, Summary, names,
@@ -37,9 +39,7 @@ struct Experiment<'a> {
 }
 
 pub(super) fn paragraph(results: &Results, summary: &Summary) -> Result<String, Error> {
-    let chosen = observations(results).into_iter();
-    let chosen = chosen.filter(|(case, _)| summary.outcome(case).is_some());
-    let observed = chosen.flat_map(|(_, observed)| observed).collect_vec();
+    let observed = chosen(results, summary).flatten().collect_vec();
     if observed.is_empty() {
         return Err(Error::Request(
             "nothing has run yet, so there is no method to tell".to_owned(),
@@ -72,23 +72,6 @@ pub(super) fn paragraph(results: &Results, summary: &Summary) -> Result<String, 
         experiment.caveats(),
     ];
     Ok(printable(&sentences.concat().join(" ")))
-}
-
-/// `a, b and c`.
-fn listed<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
-    let items = Vec::from_iter(items.into_iter().map(|item| item.to_string()));
-    match items.split_last() {
-        Some((last, rest @ [_, ..])) => format!("{} and {last}", rest.join(", ")),
-        _ => items.concat(),
-    }
-}
-
-/// `10 launches`, or `8 to 10 launches`.
-fn between(counts: impl Iterator<Item = usize>, noun: &str) -> Option<String> {
-    Some(match counts.minmax().into_option()? {
-        (least, most) if least == most => units::count(most, noun),
-        (least, most) => format!("{least} to {}", units::count(most, noun)),
-    })
 }
 
 impl Experiment<'_> {
@@ -152,7 +135,7 @@ impl Experiment<'_> {
             return Vec::new();
         }
         let hosts = self.origin.facts.get(names::HOSTS).into_iter().flatten();
-        let nodes = between(hosts.map(|list| list.split(',').count()), "node");
+        let nodes = units::counts(hosts.map(|list| list.split(',').count()), "node");
         let memory = self.fact("memory").and_then(|text| {
             let kibibytes: f64 = text.strip_suffix(" kB")?.parse().ok()?;
             Some(format!(
@@ -170,7 +153,7 @@ impl Experiment<'_> {
             self.fact(names::GPU).map(|gpu| format!("the GPU {gpu}")),
             memory,
         ];
-        let hardware = match (nodes, listed(parts.iter().flatten())) {
+        let hardware = match (nodes, listed_in_full(parts.into_iter().flatten())) {
             (None, parts) if parts.is_empty() => "The hardware was not recorded.".to_owned(),
             (None, parts) => format!("They ran with {parts}."),
             (Some(nodes), parts) if parts.is_empty() => format!("They ran on {nodes}."),
@@ -189,12 +172,12 @@ impl Experiment<'_> {
         });
         let notes = self.observed.iter().map(|(_, record)| &record.notes);
         let nccl = notes.filter_map(|notes| notes.get("nccl")).unique();
-        let software = listed(nccl.map(|one| format!("NCCL {one}")).chain(software));
+        let software = listed_in_full(nccl.map(|one| format!("NCCL {one}")).chain(software));
         let variables = self.origin.facts.keys();
         let variables = variables.filter(|name| uses_mpi || name.starts_with("NCCL_"));
         let variables = variables.filter(|name| STEERING.iter().any(|one| name.starts_with(one)));
         let variables =
-            listed(variables.filter_map(|one| Some(format!("{one}={}", self.fact(one)?))));
+            listed_in_full(variables.filter_map(|one| Some(format!("{one}={}", self.fact(one)?))));
         let others = [
             ("The software was", software),
             ("The environment had", variables),
@@ -222,7 +205,14 @@ impl Experiment<'_> {
                         let (count, from, to) = (values.len(), show(first), show(last));
                         format!("{key} ({count} values from {from} to {to})")
                     }
-                    _ => format!("{key} ({})", values.iter().map(|one| show(one)).join(", ")),
+                    _ => {
+                        let values = values.iter().map(|one| show(one)).collect_vec();
+                        let has_commas = values.iter().any(|value| value.contains(','));
+                        format!(
+                            "{key} ({})",
+                            values.join(if has_commas { "; " } else { ", " })
+                        )
+                    }
                 }
             };
             let varied = stated_keys(cases()).into_iter();
@@ -232,7 +222,7 @@ impl Experiment<'_> {
                 sentence += &format!(" of {}", keys_in_field_terms(&show_case(&shared)));
             }
             if !varied.is_empty() {
-                sentence += &format!(", varying {}", listed(varied.iter().map(sweep)));
+                sentence += &format!(", varying {}", listed_in_full(varied.iter().map(sweep)));
             }
             sentence
         };
@@ -245,9 +235,9 @@ impl Experiment<'_> {
         let inputs = facts.filter_map(|(fact, sums)| {
             let name = fact.strip_prefix(names::SHA256)?;
             let sums = sums.iter().map(|sum| format!("{sum:.12}"));
-            Some(format!("{name} (SHA-256 {})", listed(sums)))
+            Some(format!("{name} (SHA-256 {})", listed_in_full(sums)))
         });
-        let inputs = Some(listed(inputs)).filter(|list| !list.is_empty());
+        let inputs = Some(listed_in_full(inputs)).filter(|list| !list.is_empty());
         sentences.extend(inputs.map(|list| format!("The input was {list}.")));
         sentences
     }
@@ -261,10 +251,10 @@ impl Experiment<'_> {
 
     fn repeats(&self) -> Vec<String> {
         let real = self.real().map(|(_, record)| &record.case).counts();
-        let Some(launches) = between(real.values().copied(), "launch") else {
+        let Some(launches) = units::counts(real.values().copied(), "launch") else {
             let outcomes = self.summary.outcomes();
             let imported = outcomes.filter(|one| one.evidence == Some(Evidence::Imported));
-            let runs = between(imported.map(Outcome::launches), "run");
+            let runs = units::counts(imported.map(Outcome::launches), "run");
             return Vec::from_iter(runs.map(|runs| format!("Each case comes from {runs}.")));
         };
         let order = self.fact("order_seed").filter(|_| real.len() > 1);
@@ -279,8 +269,8 @@ impl Experiment<'_> {
         let warmups: Option<Vec<f64>> = warmups.collect();
         let warmups = warmups.filter(|all| all.iter().any(|count| *count > 0.0));
         let untimed = warmups.into_iter().flatten().map(|count| count as usize);
-        let untimed = between(untimed, "untimed one").map(|count| format!(", after {count}"));
-        let timed = between(self.times().map(|time| time.series().len()), "iteration");
+        let untimed = units::counts(untimed, "untimed one").map(|count| format!(", after {count}"));
+        let timed = units::counts(self.times().map(|time| time.series().len()), "iteration");
         sentences.extend(timed.map(|timed| {
             format!(
                 "A launch timed {timed} of a case{}.",
@@ -325,7 +315,7 @@ impl Experiment<'_> {
                     .to_owned(),
             );
         }
-        if rows().any(|row| row.launches == 1 && row.evidence != Evidence::Simulated) {
+        if rows().any(Row::is_of_one_launch) {
             sentences.push("A figure from a single launch has no interval.".to_owned());
         }
         sentences

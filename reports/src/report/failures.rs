@@ -3,11 +3,10 @@
 use itertools::Itertools;
 
 use crate::fabric::is_fabric;
-use crate::{Decision, Outcome, Statement, Summary, printable, units};
+use crate::statement::abridged;
+use crate::{Decision, Outcome, Statement, Summary, units};
 
 const MOST_NAMED: usize = 3;
-/// Of a failure's message. The warnings have all of it.
-const LONGEST_REASON: usize = 200;
 
 /// What a survey that failed leaves open.
 pub const UNFINISHED_SURVEY: &str = "A survey did not finish, so no suspect can be ruled out.";
@@ -28,23 +27,11 @@ fn count(
     }
     let label = summary.labels();
     let detail = |(outcome, reason): &(&Outcome, String)| {
-        let cut = reason.floor_char_boundary(LONGEST_REASON);
-        let ending = if cut < reason.len() { "…" } else { "" };
-        format!(
-            "{}: {}{ending}",
-            label(&outcome.case),
-            printable(&reason[..cut])
-        )
+        format!("{}: {}", label(&outcome.case), abridged(reason))
     };
     let all = units::count(summary.outcomes().count(), "case");
     let headline = format!("{verdict}: {} of {all} {what}.", found.len());
     Some(Statement::new(decision, headline).with(found.iter().take(MOST_NAMED).map(detail)))
-}
-
-/// On one node, or among the uneven stages of a pipeline, a late rank stays a warning.
-fn may_blame_a_node(outcome: &Outcome) -> bool {
-    let strategy = outcome.case.get("strategy").map(ToString::to_string);
-    outcome.nodes > Some(1) && !matches!(strategy.as_deref(), Some("horizontal" | "hove"))
 }
 
 /// The gravest first.
@@ -63,11 +50,12 @@ pub(super) fn statements(summary: &Summary) -> Vec<Statement> {
         "never ran",
         |one| (one.launches() == 0).then(|| one.trouble()),
     );
+    // On one node, a late rank stays a warning.
     let late = count(
         summary,
         (Decision::Undecided, "A node may be slow"),
         "always waited for the same rank",
-        |one| one.late_rank.clone().filter(|_| may_blame_a_node(one)),
+        |one| one.late_rank.clone().filter(|_| one.nodes > Some(1)),
     );
     [failed.map(|failed| failed.with(survey)), unrun, late]
         .into_iter()

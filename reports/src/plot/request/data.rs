@@ -6,14 +6,14 @@ use indexmap::IndexSet;
 use itertools::Itertools;
 
 use super::{Request, Source, ratios, refuse};
+use crate::label::case_label;
 use crate::plot::course::{self, Sample};
 use crate::plot::series::{FILE, Placed, stated_keys, unround_sizes};
 use crate::plot::{Point, words};
 use crate::summary::{Observation, baseline_name, observations};
 use crate::table::Keys;
 use crate::{
-    Case, ContrastKind, Error, Estimate, Outcome, Row, Status, Summary, Value, names, printable,
-    units,
+    Case, ContrastKind, Error, Estimate, Outcome, Row, Summary, Value, names, printable, units,
 };
 
 const MOST_CASES: usize = 5000;
@@ -286,7 +286,7 @@ impl Data {
     fn course(&self, row: &Row, observed: &[Observation<'_>]) -> Vec<Point> {
         let records = observed.iter().map(|(_, record)| record);
         let curves = records
-            .filter(|record| record.status <= Status::MissedTarget)
+            .filter(|record| record.status.counts())
             .filter(|record| record.evidence == row.evidence)
             .filter_map(|record| course::samples(record, &row.metric));
         let x: fn(&Sample) -> f64 = match self.x.as_str() {
@@ -344,7 +344,7 @@ impl Data {
                 true => "its point is of the launches that count",
                 false => "it has no point",
             };
-            let (label, trouble) = (keys.label(&outcome.case), outcome.trouble());
+            let (label, trouble) = (case_label(&keys, &outcome.case), outcome.trouble());
             self.warnings
                 .push(format!("{label}: {trouble}, so {effect}"));
         }

@@ -4,9 +4,9 @@ use itertools::Itertools;
 
 use super::{Drawing, Panel, curves_of};
 use crate::history::{Event, Findings, Kind, Origin, Series};
+use crate::label::{heading, option_label};
 use crate::plot::{Axis, BASELINE, COLOURS, Curve, Guide, Joining, Plot, Point, Scale, shorten};
 use crate::report::View;
-use crate::report::contest::{heading, option_label};
 use crate::table::{Keys, family, group_by};
 use crate::{Better, Estimate, names, printable};
 
@@ -107,11 +107,7 @@ fn overview(view: &View<'_>, mut members: Vec<(usize, &Series)>) -> Panel {
     );
     let indices = members.iter().map(|(index, _)| *index).collect_vec();
     let mut plot = over_files(history, y, curves_of(view, curves), &indices);
-    plot.guides.push(Guide::Power {
-        factor: 1.0,
-        exponent: 0,
-        label: String::new(),
-    });
+    plot.guides.push(Guide::level(1.0));
 
     let mut remark = match better {
         Better::Lower => "Lower is better. ",
