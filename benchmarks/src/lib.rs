@@ -63,6 +63,7 @@ mod output;
 mod provenance;
 mod quantity;
 mod results;
+mod shell;
 mod slurm;
 mod suggest;
 mod suite;

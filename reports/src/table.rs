@@ -24,7 +24,8 @@ impl Table {
     pub const NOTES: [&str; 2] = ["note", "trouble"];
 
     /// A table of named cells. Columns come in the given order, and empty ones are left out.
-    pub(crate) fn new(caption: String, header: Vec<String>, rows: Vec<Vec<String>>) -> Self {
+    #[doc(hidden)]
+    pub fn new(caption: String, header: Vec<String>, rows: Vec<Vec<String>>) -> Self {
         let used: Vec<bool> = (0..header.len())
             .map(|column| rows.iter().any(|row| !row[column].is_empty()))
             .collect();

@@ -184,16 +184,6 @@ impl RunFlags {
         closing
     }
 
-    /// As `measure`, for a command whose own last lines do not say where the results are.
-    pub(crate) fn execute(&self, suite: Suite, harness: &Harness) -> Result<Option<Results>> {
-        let results = self.measure(suite, harness)?;
-        let out = self.output.out.as_deref();
-        if let Some(path) = out.filter(|_| results.is_some() && !self.launch.quiet) {
-            output::note(format_args!("{}\n", results_in(&[path])));
-        }
-        Ok(results)
-    }
-
     /// Runs the suite. There are no results after a dry run, or on the other ranks than 0 under
     /// the user's own launcher.
     pub(crate) fn measure(&self, mut suite: Suite, harness: &Harness) -> Result<Option<Results>> {

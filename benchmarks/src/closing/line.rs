@@ -2,10 +2,16 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fmt;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use itertools::Itertools;
+use anyhow::{Result, ensure};
+use dmlbench_reports::{Case, Results, Value, names};
+use itertools::{Itertools, chain};
+
+use crate::launch::Outer;
+use crate::shell;
 
 const PROGRAM: &str = "dmlbench";
 
@@ -23,7 +29,20 @@ impl Line {
         Self(std::env::args_os().skip(1).collect())
     }
 
-    pub(crate) fn command(&self) -> &OsStr {
+    /// The line that has just measured these results, to run without the user's own launcher.
+    pub(crate) fn repeating(results: &Results) -> Self {
+        let line = Self::typed().without(&["--block"]);
+        let ranks = results
+            .cases
+            .first()
+            .and_then(|case| case.get(names::RANKS));
+        match ranks.filter(|_| Outer::detect().is_some() && line.span_of("--ranks").is_none()) {
+            Some(ranks) => line.set("--ranks", ranks.to_string()),
+            None => line,
+        }
+    }
+
+    pub(super) fn command(&self) -> &OsStr {
         self.0.first().map_or(OsStr::new(""), OsString::as_os_str)
     }
 
@@ -55,19 +74,34 @@ impl Line {
         }
     }
 
-    pub(crate) fn has(&self, flag: &str) -> bool {
-        self.place_of(flag).is_some()
+    /// Adds the keys of a case as flags.
+    pub(crate) fn keys(self, case: &Case) -> Self {
+        case.iter().fold(self, |line, (key, value)| match value {
+            Value::Bool(true) => line.with([format!("--{key}")]),
+            _ => line.set(&format!("--{key}"), value.to_string()),
+        })
+    }
+
+    /// For a file, which is read where this binary has its usual name.
+    pub(crate) fn portable(&self) -> Result<String> {
+        Ok(format!("{PROGRAM} {}", shell::join(&self.0)?))
     }
 
     /// Drops flags that take a value, with their values.
     pub(crate) fn without(mut self, flags: &[&str]) -> Self {
         for flag in flags {
-            while let Some(place) = self.place_of(flag) {
-                let count = if self.0[place] == **flag { 2 } else { 1 };
-                self.0.drain(place..self.0.len().min(place + count));
+            while let Some(span) = self.span_of(flag) {
+                self.0.drain(span);
             }
         }
         self
+    }
+
+    /// Keeps the command, and these flags with their values.
+    pub(crate) fn only(self, flags: &[&str]) -> Self {
+        let places = flags.iter().filter_map(|flag| self.span_of(flag));
+        let words = chain([0], places.flatten());
+        Self(words.map(|place| self.0[place].clone()).collect())
     }
 
     /// Drops flags that take no value, or other single words.
@@ -90,19 +124,46 @@ impl Line {
         end.unwrap_or(self.0.len())
     }
 
-    fn place_of(&self, flag: &str) -> Option<usize> {
-        self.0[..self.end_of_flags()].iter().position(|word| {
+    /// Where a flag first stands, with its value.
+    fn span_of(&self, flag: &str) -> Option<Range<usize>> {
+        let place = self.0[..self.end_of_flags()].iter().position(|word| {
             let rest = word.as_bytes().strip_prefix(flag.as_bytes());
             rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(b"="))
-        })
+        })?;
+        let count = if self.0[place] == *flag { 2 } else { 1 };
+        Some(place..self.0.len().min(place + count))
     }
 }
 
 impl fmt::Display for Line {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let program = program();
-        let words = [&program].into_iter().chain(&self.0);
-        write!(f, "{}", words.map(|word| quote(word)).format(" "))
+        f.write_str(&pasteable(std::slice::from_ref(self)))
+    }
+}
+
+/// Lines of which each runs if the one before succeeds, or a comment on why they cannot be shown.
+pub(super) fn pasteable(lines: &[Line]) -> String {
+    let program = program();
+    let text = |line: &Line| {
+        let text = shell::join(chain([&program], &line.0))?;
+        let steers_a_terminal = |letter: char| letter.is_control() && letter != '\n';
+        ensure!(
+            !text.contains(steers_a_terminal),
+            "it has a control character"
+        );
+        Ok(text)
+    };
+    match lines
+        .iter()
+        .map(text)
+        .try_collect::<_, Vec<_>, anyhow::Error>()
+    {
+        Ok(texts) => texts.join(" && "),
+        // The word itself is left out, since not every shell takes this for a comment.
+        Err(error) => format!(
+            "# A word of the command cannot be shown: {}",
+            error.root_cause()
+        ),
     }
 }
 
@@ -122,41 +183,14 @@ fn program() -> OsString {
     typed.unwrap_or_else(|| PROGRAM.into())
 }
 
-/// A word as a shell reads it back, and with nothing in it that could steer a terminal.
-fn quote(word: &OsStr) -> String {
-    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "_-+./:@%,=".contains(letter);
-    let is_safe = |letter: char| !letter.is_control() || letter == '\n';
-    match word.to_str().filter(|text| text.chars().all(is_safe)) {
-        Some(text) if text.starts_with(|first| first != '=') && text.chars().all(is_plain) => {
-            text.to_owned()
-        }
-        Some(text) => shlex::try_quote(text).unwrap_or_default().into_owned(),
-        None => format!("$'{}'", word.as_bytes().escape_ascii()),
-    }
-}
-
 #[test]
-fn a_shell_reads_every_word_back() {
-    let texts = [
-        "a,b=1",
-        "",
-        "it's $(x) `y` \"z\" !",
-        "two\nlines",
-        "\x1b[2J'\\",
-        "~",
-        "µ *",
+fn a_word_that_could_steer_a_terminal_is_never_shown() {
+    let lines = [
+        Line::new("run"),
+        Line::new("show").files(["\x1b[2J$(x).h5"]),
     ];
-    let words = texts
-        .map(str::as_bytes)
-        .into_iter()
-        .chain([&b"\xff.h5"[..]]);
-    for word in words.map(OsStr::from_bytes) {
-        let quoted = quote(word);
-        let mut shell = std::process::Command::new("bash");
-        let read = shell.args(["-c", &format!("printf %s {quoted}")]).output();
-        assert_eq!(read.unwrap().stdout, word.as_bytes(), "{quoted}");
-        assert!(!quoted.contains('\x1b'));
-    }
+    let wanted = "# A word of the command cannot be shown: it has a control character";
+    assert_eq!(pasteable(&lines), wanted);
 }
 
 #[test]

@@ -9,13 +9,14 @@ use std::path::Path;
 
 use anyhow::Result;
 use dmlbench_reports::{Statement, printable};
-use itertools::Itertools;
 
 pub(crate) use line::Line;
-pub(crate) use next::{Next, Whence, free_name};
+pub(crate) use next::{Next, Whence, free_file, free_name};
 pub(crate) use shown::{Shown, print_surveys};
 
 use crate::output;
+
+pub(crate) const NOTHING_SAVED: &str = "Nothing was saved.";
 
 /// A command's last lines.
 #[must_use]
@@ -27,11 +28,19 @@ pub(crate) struct Closing {
     pub(crate) next: Next,
 }
 
+fn name(file: impl AsRef<Path>) -> String {
+    printable(&file.as_ref().to_string_lossy())
+}
+
+/// The sentence for any other file, such as the `"report"`.
+pub(crate) fn place_of(what: &str, file: &Path) -> String {
+    format!("The {what} is in {}.", name(file))
+}
+
 /// The sentence for results in these files. There may be none.
 pub(crate) fn results_in(files: &[impl AsRef<Path>]) -> String {
-    let name = |file: &dyn AsRef<Path>| printable(&file.as_ref().to_string_lossy());
     match files {
-        [] => "Nothing was saved.".to_owned(),
+        [] => NOTHING_SAVED.to_owned(),
         [only] => format!("Results are in {}.", name(only)),
         [first, last] => format!("Results are in {} and {}.", name(first), name(last)),
         [first, .., last] => format!(
@@ -69,7 +78,7 @@ impl Closing {
         let next = format!("{} Next, {}:", self.place, self.next.purpose);
         lines.push(output::sentence(&next, ""));
         // Never wrapped, and alone on its line, so that it can be pasted.
-        lines.push(format!("  {}", self.next.lines.iter().format(" && ")));
+        lines.push(format!("  {}", line::pasteable(&self.next.lines)));
         lines.join("\n")
     }
 }

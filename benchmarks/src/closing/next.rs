@@ -7,7 +7,6 @@ use itertools::Itertools;
 
 use super::Line;
 use crate::campaign::Budget;
-use crate::launch::Outer;
 use crate::provenance::RUN;
 use crate::results::{PARTS, beside};
 use crate::suite::MOST_LAUNCHES;
@@ -57,7 +56,14 @@ fn first_name(like: &Path, extension: &str, is_free: impl Fn(&Path) -> bool) -> 
 
 /// A name for new results that replaces nothing.
 pub(crate) fn free_name(like: impl AsRef<Path>) -> PathBuf {
-    first_name(like.as_ref(), "h5", |name| name.symlink_metadata().is_err())
+    free_file(like, "h5")
+}
+
+/// A name with this extension that replaces nothing.
+pub(crate) fn free_file(like: impl AsRef<Path>, extension: &str) -> PathBuf {
+    first_name(like.as_ref(), extension, |name| {
+        name.symlink_metadata().is_err()
+    })
 }
 
 /// A name in this folder, which may be written to even if the results' is not.
@@ -121,15 +127,7 @@ impl Next {
 
     /// The line as it was typed, with a file to keep its results.
     fn save(results: &Results, more: Option<MoreLaunches>) -> Self {
-        let mut line = Line::typed().without(&["--block"]);
-        // Without the user's own launcher, the line has to say how many ranks that started.
-        let ranks = results
-            .cases
-            .first()
-            .and_then(|case| case.get(names::RANKS));
-        if let Some(ranks) = ranks.filter(|_| Outer::detect().is_some() && !line.has("--ranks")) {
-            line = line.set("--ranks", ranks.to_string());
-        }
+        let line = Line::repeating(results);
         let out = free_name(line.command());
         match more {
             Some(more) => Self::new(purpose(more), launching(line, more).set("--out", out)),

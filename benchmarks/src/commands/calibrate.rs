@@ -3,12 +3,15 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail, ensure};
-use dmlbench_reports::{Summary, names, printable, units};
+use dmlbench_collectives::simulation::Wire;
+use dmlbench_reports::{Decision, Statement, names, printable, units};
+use dmlbench_strategies::simulation::Kernel;
 use dmlbench_strategies::simulation::gpu::Constant;
 use itertools::Itertools;
 
 use super::Command;
-use crate::campaign::RunFlags;
+use crate::campaign::{OutputFlags, RunFlags};
+use crate::closing::{Closing, Line, Next, Shown, free_file, place_of, results_in};
 use crate::cluster::{ClusterFile, evidence};
 use crate::exit::Exit;
 use crate::suite::{Expansion, Files, Flags, NamedFile};
@@ -16,6 +19,8 @@ use crate::workloads::calibration::{self, Calibration};
 use crate::{Harness, Workload, output, results};
 
 const LAUNCHES: u32 = 5;
+/// For the next command: it fits any machine, and is large enough to be worth dividing.
+const SOME_MODEL: &str = "mlp:784-4096-4096-10";
 
 #[derive(clap::Args)]
 pub(super) struct Calibrate {
@@ -45,11 +50,17 @@ impl Command for Calibrate {
         self.to
             .as_deref()
             .map_or(Ok(()), |path| results::check_free(path, force))?;
-        if !self.from.is_empty() {
-            return write(&self.fit()?, self.to.as_deref(), force);
-        }
         let to = self.to.iter().map(|path| NamedFile::written("--to", path));
         self.run.output.files.extend(to);
+        let destination = Destination {
+            to: self.to.as_deref(),
+            output: &self.run.output,
+        };
+        if !self.from.is_empty() {
+            let (text, answer) = self.fit()?;
+            let plan = Line::new("plan").with(["--model", "gpt2", "--nodes", "2"]);
+            return destination.close(&text, answer, plan, Line::typed());
+        }
         let mut suite = self.flags.into_suite();
         suite.settings.launches.get_or_insert(LAUNCHES);
         let cases = Expansion::unchecked(&suite, harness)?.cases.len();
@@ -57,15 +68,17 @@ impl Command for Calibrate {
             cases == 1,
             "a cluster file describes one world, and these flags sweep {cases}"
         );
-        let Some(results) = self.run.execute(suite, harness)? else {
+        let Some(results) = self.run.measure(suite, harness)? else {
             return Ok(Exit::Success);
         };
-        let summary = Summary::of(&results);
+        let shown = Shown::of(&results);
+        let summary = &shown.source.summary;
         let Some(outcome) = summary
             .outcomes()
             .find(|outcome| !outcome.status.is_failure())
         else {
-            return Ok(results::conclude(&summary));
+            let exit = results::conclude(summary);
+            return destination.end(&self.run.closing(&shown)).map(|()| exit);
         };
         let file =
             calibration::cluster_file(&results, &Calibration.keys().complete(&outcome.case))?;
@@ -83,12 +96,96 @@ impl Command for Calibrate {
             "# {title}\n# {}\n\n{file}",
             printable(&outcome.case.to_string())
         );
-        write(&text, self.to.as_deref(), force)
+        let grounds = format!(
+            "{evidence}, {}",
+            units::count(results.launches.len(), "launch")
+        );
+        let nodes = if file.has_network { "2" } else { "1" };
+        let mut plan = Line::new("plan").with(["--model", SOME_MODEL, "--nodes", nodes]);
+        if let Some(precision) = outcome.case.get("precision") {
+            plan = plan.set("--precision", precision.to_string());
+        }
+        destination.close(
+            &text,
+            describe(&file, &grounds),
+            plan,
+            Line::repeating(&results),
+        )
+    }
+}
+
+/// The figures of a measured cluster that decide most plans.
+fn describe(file: &ClusterFile, grounds: &str) -> Statement {
+    let topology = &file.cluster.topology;
+    let wire = |wire: Wire, place: &str| {
+        let rate = units::quantity(wire.bandwidth, "B/s");
+        format!(
+            "sends {rate} after {} {place}",
+            units::quantity(wire.latency, "s")
+        )
+    };
+    let flops = units::quantity(file.cluster.compute[Kernel::DenseForward].flops, "FLOP/s");
+    let parts = [
+        Some(format!("A rank computes dense layers at up to {flops}")),
+        file.has_inside
+            .then(|| wire(topology.inside, "inside its node")),
+        file.has_network
+            .then(|| wire(topology.network, "to another node")),
+    ];
+    let headline = format!("{} ({grounds}).", parts.iter().flatten().join(", and "));
+    let lack = "There is no network on one node: calibrate on two, or give `plan` a --link.";
+    Statement::new(Decision::Pass, headline).with((!file.has_network).then(|| lack.to_owned()))
+}
+
+/// Where the cluster file and the raw samples go.
+struct Destination<'a> {
+    to: Option<&'a Path>,
+    output: &'a OutputFlags,
+}
+
+impl Destination<'_> {
+    /// Writes the cluster file, and offers to `plan` on it, or to run `again` and keep it.
+    fn close(&self, text: &str, answer: Statement, plan: Line, again: Line) -> Result<Exit> {
+        let (out, mut places) = (self.output.out.as_slice(), Vec::new());
+        let next = match self.to {
+            Some(path) => {
+                results::save_text(text, path, self.output.force)?;
+                places.push(place_of("cluster", path));
+                Next::new("to plan a model on it", plan.set("--cluster", path))
+            }
+            None => {
+                output::print(text)?;
+                let again = again.without(&["--out"]).without_words(&["--resume"]);
+                Next::new(
+                    "to keep the cluster in a file",
+                    again.set("--to", free_file("cluster", "toml")),
+                )
+            }
+        };
+        if places.is_empty() || !out.is_empty() {
+            places.push(results_in(out));
+        }
+        let closing = Closing {
+            statements: vec![answer],
+            place: places.join(" "),
+            next,
+        };
+        self.end(&closing).map(|()| Exit::Success)
+    }
+
+    /// Without `--to`, standard output is the cluster file.
+    fn end(&self, closing: &Closing) -> Result<()> {
+        if self.to.is_some() {
+            return closing.print();
+        }
+        closing.note();
+        Ok(())
     }
 }
 
 impl Calibrate {
-    fn fit(&self) -> Result<String> {
+    /// The cluster file that `--from` gives, and what to say of it.
+    fn fit(&self) -> Result<(String, Statement)> {
         let read = self.from.iter().map(|path| NamedFile::read("--from", path));
         let written = self.to.iter().map(|path| NamedFile::written("--to", path));
         Files::default().and(read).and(written).check(1)?;
@@ -114,24 +211,13 @@ impl Calibrate {
             .map(|(step, _)| step.time(&fitted).error(&fitted));
         let errors = errors.sorted_by(f64::total_cmp).collect_vec();
         let of_calls = (!evidence.calls.is_empty()).then(|| fitted[Constant::CollectiveError]);
-        let expected = (errors.get(errors.len() / 2).copied().or(of_calls)).map(|error| {
-            format!(
-                " Expect nine in ten like them within {:.0}%.",
-                100.0 * error
-            )
-        });
-        output::note(format_args!("{title}.{}", expected.unwrap_or_default()));
-        Ok(format!(
-            "# From `dmlbench calibrate --from`. {title}.\n\n{}",
-            ClusterFile::of_gpus(fitted)
+        let expected = (errors.get(errors.len() / 2).copied().or(of_calls))
+            .map(|error| format!("Expect nine in ten like them within {:.0}%.", 100.0 * error));
+        let file = ClusterFile::of_gpus(fitted);
+        let text = format!("# From `dmlbench calibrate --from`. {title}.\n\n{file}");
+        Ok((
+            text,
+            Statement::new(Decision::Pass, title + ".").with(expected),
         ))
     }
-}
-
-fn write(text: &str, to: Option<&Path>, force: bool) -> Result<Exit> {
-    match to {
-        Some(path) => results::save_text(text, path, force)?,
-        None => output::print(text)?,
-    }
-    Ok(Exit::Success)
 }

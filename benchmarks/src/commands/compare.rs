@@ -60,12 +60,15 @@ impl Command for Compare {
     }
 }
 
+/// Whether only more launches stand between these verdicts and a decision.
+pub(super) fn is_open(verdicts: &Comparison) -> bool {
+    let mut all = verdicts.changes.iter().map(|change| change.verdict);
+    verdicts.decision() == Decision::Undecided && all.any(|one| one == Verdict::Inconclusive)
+}
+
 /// The last lines for the verdicts on a base's file and a new one.
 pub(super) fn closing(verdicts: &Comparison, files: &[PathBuf; 2]) -> Closing {
-    let open = verdicts.changes.iter();
-    let mut open = open.filter(|change| change.verdict == Verdict::Inconclusive);
-    let is_open = verdicts.decision() == Decision::Undecided && open.next().is_some();
-    let settled = is_open.then(|| settle(verdicts, &files[1]));
+    let settled = is_open(verdicts).then(|| settle(verdicts, &files[1]));
     Closing {
         statements: vec![verdicts.statement()],
         place: results_in(files),

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use dmlbench_reports::{Launch, Results, names, units};
+use itertools::Itertools;
 
 use super::Command;
 use crate::campaign::{LaunchFlags, RunFlags};
@@ -115,7 +116,7 @@ impl Doctor {
         let mut flags = RunFlags::default();
         flags.launch = self.launch.clone();
         flags.launch.quiet = true;
-        let results = flags.execute(Suite::of(experiment, settings), harness)?;
+        let results = flags.measure(Suite::of(experiment, settings), harness)?;
         Ok(results.and_then(|mut results| results.launches.pop()))
     }
 }
@@ -146,7 +147,7 @@ fn launch_checks(launch: &Launch) -> Vec<(&'static str, Result<Finding>)> {
         Finding::Doubt(format!(
             "{cores}; there are more ranks than cores or GPUs, so results will be labelled oversubscribed"
         ))
-    } else if bindings.all(|mut ranks| itertools::Itertools::all_unique(&mut ranks)) {
+    } else if bindings.all(|mut ranks| ranks.all_unique()) {
         Finding::Fine(cores)
     } else {
         Finding::Doubt(format!(

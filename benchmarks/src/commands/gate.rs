@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::ArgGroup;
-use dmlbench_reports::{Change, Decision, Pairing, Verdict, names, units};
+use dmlbench_reports::{Pairing, names, units};
 use itertools::{Itertools, chain};
 
 use super::Command;
-use super::compare::{Format, closing, conclude};
+use super::compare::{Format, closing, conclude, is_open};
 use super::time::check_places;
 use crate::campaign::gate::{BASE, Match, NEW, Side, Terms, campaigns};
 use crate::campaign::{
@@ -309,8 +309,7 @@ impl Gate {
             ));
         }
         let mut closing = closing(&verdicts, paths);
-        let is_open = |change: &Change| change.verdict == Verdict::Inconclusive;
-        if verdicts.decision() == Decision::Undecided && verdicts.changes.iter().any(is_open) {
+        if is_open(&verdicts) {
             closing.next = Next::go_on(&paths[NEW], self.terms().budget, game.pairs());
         }
         let exit = conclude(&verdicts, self.format, &closing)?;

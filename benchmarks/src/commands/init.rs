@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::Command;
+use crate::closing::Line;
 use crate::exit::Exit;
 use crate::suite::ClusterSize;
 use crate::{Harness, output, results, suite};
@@ -39,8 +40,11 @@ impl Command for Init {
             suite::for_this_build(STARTER)
         };
         results::save_text(&text, &self.file, self.force)?;
-        let path = self.file.display();
-        output::note(format_args!("Wrote {path}; `dmlbench run {path}` runs it"));
+        let line = Line::new("run").files([&self.file]);
+        output::note(format_args!(
+            "Wrote {}. To run it:\n  {line}",
+            self.file.display()
+        ));
         Ok(Exit::Success)
     }
 }

@@ -4,7 +4,6 @@ mod calibrate;
 mod check;
 mod collect;
 mod collective;
-mod columns;
 mod compare;
 mod completions;
 mod doctor;

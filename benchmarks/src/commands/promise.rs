@@ -5,6 +5,8 @@ use std::path::Path;
 use dmlbench_reports::Format;
 use dmlbench_reports::plot::render;
 
+use crate::closing::Line;
+
 /// Formats that people ask for, and that no command writes from results.
 const UNWRITTEN: [&str; 24] = [
     "doc", "docx", "eps", "gif", "gz", "h5", "hdf5", "ipynb", "jpeg", "jpg", "ods", "odt",
@@ -45,9 +47,7 @@ impl Promise {
 
     /// What to type to get such a file.
     pub(super) fn advice(self, results: &Path, out: &Path) -> String {
-        let [results, out] = [results, out].map(Path::to_string_lossy);
-        let command =
-            |name| shlex::try_join(["dmlbench", name, &results, "--out", &out]).unwrap_or_default();
+        let command = |name| Line::new(name).files([results]).set("--out", out);
         match self {
             Self::Page => format!("For a page: {}", command("report")),
             Self::Figure => format!(

@@ -6,16 +6,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use dmlbench_collectives::Link;
 use dmlbench_reports::plot::render;
-use dmlbench_reports::{
-    self as reports, MoreLaunches, Overwrite, Results, printable, write_atomically,
-};
+use dmlbench_reports::{self as reports, MoreLaunches, Overwrite, Results, write_atomically};
 use itertools::Itertools;
 
 use super::Command;
 use super::promise::Promise;
 use super::requirements::RequirementFlags;
 use super::selection::Selection;
-use crate::closing::{Closing, Line, Next, Whence};
+use crate::closing::{Closing, Line, Next, Whence, place_of};
 use crate::exit::Exit;
 use crate::{Harness, output, results};
 
@@ -95,10 +93,7 @@ impl Command for Report {
         let closing = Closing {
             next: self.next(&last, page.conclusion.more),
             statements: page.conclusion.statements,
-            place: format!(
-                "The report is in {}.",
-                printable(&self.out.to_string_lossy())
-            ),
+            place: place_of("report", &self.out),
         };
         closing.print().map(|()| Exit::Success)
     }

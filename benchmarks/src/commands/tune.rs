@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 use dmlbench_collectives::{Algorithm, Operation, Rule, Tuning};
 use dmlbench_reports::{
-    Case, Decision, Outcome, Overwrite, Results, Row, Statement, Summary, Value, names, printable,
-    units, write_atomically,
+    Case, Decision, Outcome, Overwrite, Results, Row, Statement, Summary, Value, names, units,
+    write_atomically,
 };
 use indexmap::IndexMap;
 use itertools::Itertools;
@@ -15,7 +15,7 @@ use itertools::Itertools;
 use super::Command;
 use super::collective::sizes::Sizes;
 use crate::campaign::RunFlags;
-use crate::closing::{Closing, Line, Next, results_in};
+use crate::closing::{Closing, Line, Next, place_of, results_in};
 use crate::exit::Exit;
 use crate::suite::{Flags, Matrix, NamedFile};
 use crate::workloads::collective::{Collective, NODES, Options, operation};
@@ -102,10 +102,9 @@ impl Command for Tune {
         let exit = results::conclude(&summary);
         let results = self.run.output.out.as_slice();
         let saved = (!results.is_empty()).then(|| format!(" {}", results_in(results)));
-        let table = printable(&self.table.to_string_lossy());
         let closing = Closing {
             statements: vec![statement(&rows, largest)],
-            place: format!("The table is in {table}.{}", saved.unwrap_or_default()),
+            place: place_of("table", &self.table) + &saved.unwrap_or_default(),
             next: trial(&self.table, &sizes),
         };
         closing.print().map(|()| exit)

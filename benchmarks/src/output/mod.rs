@@ -6,7 +6,7 @@ use std::fmt::Display;
 use std::io::{self, Write};
 
 use anyhow::{Context, Result};
-use dmlbench_reports::{Case, Warning, printable};
+use dmlbench_reports::{Case, Table, Warning, printable};
 use itertools::Itertools;
 
 const USUAL_WIDTH: usize = 100;
@@ -78,13 +78,21 @@ pub(crate) fn table(header: &[impl AsRef<str>], rows: &[Vec<String>]) -> String 
 
 /// A table under its caption.
 pub(crate) fn captioned(caption: &str, header: &[impl AsRef<str>], rows: &[Vec<String>]) -> String {
-    table::fit(caption, header, rows, width())
+    table::fit(caption, header, rows, &[], width())
+}
+
+/// A table without its empty columns, and without as many of the `dispensable` as it must, in
+/// their order.
+pub(crate) fn abridged(header: &[&str], rows: Vec<Vec<String>>, dispensable: &[&str]) -> String {
+    let header = header.iter().map(ToString::to_string).collect();
+    let Table { header, rows, .. } = Table::new(String::new(), header, rows);
+    table::fit("", &header, &rows, dispensable, width())
 }
 
 /// A table whose lines each begin with `indent`.
 pub(crate) fn indented(header: &[String], rows: &[Vec<String>], indent: &str) -> String {
     let room = width().saturating_sub(indent.len());
-    textwrap::indent(&table::fit("", header, rows, room), indent)
+    textwrap::indent(&table::fit("", header, rows, &[], room), indent)
 }
 
 /// The columns that tables must fit.
@@ -94,7 +102,13 @@ pub(crate) fn width() -> usize {
 
 /// A table that scripts read: unless it goes to a terminal, each row is one whole line.
 pub(crate) fn listing(header: &[impl AsRef<str>], rows: &[Vec<String>]) -> String {
-    table::fit("", header, rows, terminal_width().unwrap_or(usize::MAX))
+    table::fit(
+        "",
+        header,
+        rows,
+        &[],
+        terminal_width().unwrap_or(usize::MAX),
+    )
 }
 
 /// A case on one line, for a message.

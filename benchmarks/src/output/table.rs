@@ -41,6 +41,24 @@ impl Column {
         ["verdict", "holds", "ratio"].contains(&self.title.as_str())
             || self.title.contains("change")
     }
+
+    /// Whether it holds a speedup or an efficiency, as `speedup over mpi` does.
+    fn is_ratio(&self) -> bool {
+        self.title.split_whitespace().contains(&"over")
+    }
+
+    /// Whether it holds keys or remarks.
+    fn is_text(&self) -> bool {
+        !self.has_figures() && !self.is_verdict() && !self.is_ratio()
+    }
+
+    fn filled_cells(&self) -> usize {
+        self.cells.iter().filter(|cell| !cell.is_empty()).count()
+    }
+
+    fn name(&self) -> String {
+        self.title.replace('\n', " ")
+    }
 }
 
 struct Layout {
@@ -50,6 +68,8 @@ struct Layout {
     /// Columns that have become lines under their rows.
     beneath: Vec<Column>,
     left_out: Vec<String>,
+    /// The names of columns that have lost their intervals.
+    bare: Vec<String>,
 }
 
 impl Layout {
@@ -66,16 +86,21 @@ impl Layout {
         Some(self.columns.remove(place))
     }
 
-    fn move_notes_beneath(&mut self) {
-        while let Some(notes) = self.take(|_, one| Table::NOTES.contains(&one.title.as_str())) {
-            self.beneath.insert(0, notes);
+    fn leave_out_named(&mut self, titles: &[&str]) {
+        for title in titles {
+            let column = self.take(|_, one| one.title == *title);
+            self.left_out.extend(column.as_ref().map(Column::name));
+        }
+    }
+
+    fn move_beneath(&mut self, can_go: impl Fn(usize, &Column) -> bool) {
+        while let Some(column) = self.take(&can_go) {
+            self.beneath.insert(0, column);
         }
     }
 
     fn move_constants_to_caption(&mut self) {
-        let is_constant = |_, one: &Column| {
-            one.cells.iter().all_equal() && !one.has_figures() && !one.is_verdict()
-        };
+        let is_constant = |_, one: &Column| one.cells.iter().all_equal() && one.is_text();
         let place = self.caption.len();
         while let Some(Column { title, cells }) = self.take(is_constant) {
             let value = cells.first().filter(|value| !value.is_empty());
@@ -89,8 +114,8 @@ impl Layout {
         for place in (0..self.columns.len()).rev() {
             if self.excess() > 0 {
                 let column = &mut self.columns[place];
-                let title = column.title.replace('\n', " ");
-                column.title = wrap(&title, Column::width_of(&column.cells).max(1), "", "");
+                let width = Column::width_of(&column.cells).max(1);
+                column.title = wrap(&column.name(), width, "", "");
             }
         }
     }
@@ -110,49 +135,52 @@ impl Layout {
         }
     }
 
-    /// The figures after the first lose their intervals and then their columns: ratios last.
-    fn leave_out_figures(&mut self) {
-        let mut bare = Vec::new();
-        for are_ratios in [false, true] {
-            let first = self.columns.iter().position(Column::has_figures);
-            let is_spare = |place, one: &Column| {
-                let is_ratio = one.title.split_whitespace().contains(&"over");
-                let is_fraction = |cell: &String| cell.contains('.') && cell.parse::<f64>().is_ok();
-                first.is_some_and(|first| place > first)
-                    && (one.has_figures() || one.cells.iter().any(is_fraction))
-                    && !one.is_verdict()
-                    && is_ratio == are_ratios
-            };
-            for place in (0..self.columns.len()).rev() {
-                let column = &self.columns[place];
-                let has_intervals = column.cells.iter().any(|cell| cell.contains(" ["));
-                if self.excess() > 0 && has_intervals && is_spare(place, column) {
-                    let column = &mut self.columns[place];
-                    column.cells.iter_mut().for_each(drop_interval);
-                    bare.insert(0, column.title.replace('\n', " "));
-                    self.wrap_titles();
-                }
+    fn first_figures(&self) -> Option<usize> {
+        self.columns.iter().position(Column::has_figures)
+    }
+
+    /// From the last column back. The first figures always keep theirs.
+    fn drop_intervals(&mut self, can_go: impl Fn(&Column) -> bool) {
+        let Some(first) = self.first_figures() else {
+            return;
+        };
+        for place in (first + 1..self.columns.len()).rev() {
+            let column = &self.columns[place];
+            let has_intervals = column.cells.iter().any(|cell| cell.contains(" ["));
+            if self.excess() > 0 && has_intervals && can_go(column) {
+                self.bare.insert(0, column.name());
+                self.columns[place].cells.iter_mut().for_each(drop_interval);
+                self.wrap_titles();
             }
-            while let Some(column) = self.take(is_spare) {
-                self.left_out.insert(0, column.title.replace('\n', " "));
-            }
-        }
-        bare.retain(|title| !self.left_out.contains(title));
-        if !bare.is_empty() {
-            self.left_out
-                .push(format!("the intervals of {}", bare.join(", ")));
         }
     }
 
-    fn move_widest_beneath(&mut self) {
+    /// The figures after the first, but for ratios, lose their intervals and then their columns.
+    fn leave_out_figures(&mut self) {
+        let is_spare = |one: &Column| {
+            let is_fraction = |cell: &String| cell.contains('.') && cell.parse::<f64>().is_ok();
+            (one.has_figures() || one.cells.iter().any(is_fraction))
+                && !one.is_verdict()
+                && !one.is_ratio()
+        };
+        self.drop_intervals(is_spare);
+        let (first, end) = (self.first_figures(), self.left_out.len());
+        let is_later = |place| first.is_some_and(|first| place > first);
+        while let Some(column) = self.take(|place, one| is_later(place) && is_spare(one)) {
+            self.bare.retain(|name| *name != column.name());
+            self.left_out.insert(end, column.name());
+        }
+    }
+
+    /// Of the texts that `can_go` allows, those go first that save the most for each line they add.
+    fn move_texts_beneath(&mut self, can_go: impl Fn(&Column) -> bool) {
+        let saving = |one: &Column| one.width() as f64 / one.filled_cells().max(1) as f64;
         loop {
-            let texts = self.columns.iter().filter(|one| !one.is_verdict());
-            let widest = texts
-                .filter(|one| !one.has_figures())
-                .map(Column::width)
-                .max();
-            let is_widest = |_, one: &Column| Some(one.width()) == widest && !one.has_figures();
-            match self.take(is_widest) {
+            let texts = self.columns.iter().enumerate();
+            let texts = texts.filter(|(_, one)| one.is_text() && can_go(one));
+            let best = texts.max_by(|a, b| saving(a.1).total_cmp(&saving(b.1)));
+            let best = best.map(|(place, _)| place);
+            match self.take(|place, _| Some(place) == best) {
                 Some(column) => self.beneath.insert(0, column),
                 None => return,
             }
@@ -186,14 +214,21 @@ impl Layout {
         lines.extend(drawn.by_ref().take(height(&mut titles())));
         for row in rows {
             lines.extend(drawn.by_ref().take(height(&mut cells(row))));
-            for column in self.beneath.iter().filter(|one| !one.cells[row].is_empty()) {
-                let text = format!("{}: {}", column.title, column.cells[row]).replace('\n', " ");
-                lines.push(wrap(&text, self.room, "  ", "    "));
-            }
+            let filled = self.beneath.iter().filter(|one| !one.cells[row].is_empty());
+            let mut entries = filled.map(|one| format!("{}: {}", one.title, one.cells[row]));
+            let text = entries.join("; ").replace('\n', " ");
+            lines.extend((!text.is_empty()).then(|| wrap(&text, self.room, "  ", "    ")));
         }
-        if !self.left_out.is_empty() {
-            let text = format!("Left out to fit: {}.", self.left_out.join("; "));
-            lines.push(wrap(&text, self.room, "", ""));
+        let bare =
+            (!self.bare.is_empty()).then(|| format!("the intervals of {}", self.bare.join(", ")));
+        let lost = self.left_out.iter().chain(&bare).join("; ");
+        if !lost.is_empty() {
+            lines.push(wrap(
+                &format!("Left out to fit: {lost}."),
+                self.room,
+                "",
+                "",
+            ));
         }
         lines.join("\n") + "\n"
     }
@@ -207,11 +242,13 @@ fn drop_interval(cell: &mut String) {
     }
 }
 
-/// Each step is taken only as far as it is needed, and loses more than the one before.
+/// The `dispensable` columns go first, in their order. Each step is taken only as far as it is
+/// needed, and none loses a key, the first figures, a ratio or a verdict.
 pub(super) fn fit(
     caption: &str,
     header: &[impl AsRef<str>],
     rows: &[Vec<String>],
+    dispensable: &[&str],
     room: usize,
 ) -> String {
     let column = |(place, title): (usize, &str)| {
@@ -230,14 +267,21 @@ pub(super) fn fit(
         columns: titles.enumerate().map(column).collect(),
         beneath: Vec::new(),
         left_out: Vec::new(),
+        bare: Vec::new(),
     };
-    layout.move_notes_beneath();
+    layout.leave_out_named(dispensable);
+    layout.move_beneath(|_, one| Table::NOTES.contains(&one.title.as_str()));
     layout.move_constants_to_caption();
     layout.wrap_titles();
     layout.wrap_text(NARROWEST_TEXT[0]);
     layout.leave_out_figures();
+    layout.move_texts_beneath(|one| 2 * one.filled_cells() <= one.cells.len());
+    layout.drop_intervals(Column::is_ratio);
     layout.wrap_text(NARROWEST_TEXT[1]);
-    layout.move_widest_beneath();
+    let first_ratio = layout.columns.iter().position(Column::is_ratio);
+    layout.move_beneath(|place, one| one.is_ratio() && Some(place) != first_ratio);
+    layout.move_texts_beneath(|_| true);
+    layout.move_beneath(|_, one| one.is_ratio());
     layout.text()
 }
 
@@ -280,11 +324,11 @@ fn a_table_fits_any_width_and_breaks_no_word() {
             .map(|word| word.trim_end_matches('.').to_owned())
             .collect_vec()
     };
-    let whole = fit("ranks=2", &header, &rows, usize::MAX);
+    let whole = fit("ranks=2", &header, &rows, &[], usize::MAX);
     assert_eq!(whole.lines().count(), 4);
     let known = words(&format!("{whole} Left out to fit the intervals of"));
     for room in 30..whole.len() / 2 {
-        let text = fit("ranks=2", &header, &rows, room);
+        let text = fit("ranks=2", &header, &rows, &[], room);
         assert!(
             text.lines().all(|line| display_width(line) <= room),
             "{room}\n{text}"
@@ -296,6 +340,7 @@ fn a_table_fits_any_width_and_breaks_no_word() {
         for kept in [
             "halving-doubling1",
             "1.14 ms [0.989, 1.32]",
+            "2.31×",
             "passed",
             "indeed",
             "here",
@@ -304,4 +349,27 @@ fn a_table_fits_any_width_and_breaks_no_word() {
         }
         assert_eq!(text.contains("9.90]"), !text.contains("Left out"), "{text}");
     }
+}
+
+#[test]
+fn dispensable_columns_go_in_their_order_and_sparse_keys_before_a_speedup_s_interval() {
+    let header = [
+        "strategy",
+        "nodes",
+        "memory",
+        "sequence-parallel",
+        "time",
+        "speedup over data",
+    ];
+    let time = "47.6 ms [44.6, 50.7]";
+    let rows = [
+        ["data", "1", "2 GiB", "", time, ""],
+        ["tensor", "2", "1 GiB", "true", time, "1.08× [0.973, 1.20]"],
+    ];
+    let rows = rows.map(|row| row.map(str::to_owned).to_vec());
+    let fitted = |room| fit("", &header, &rows, &["nodes", "memory"], room);
+    assert!(!fitted(85).contains("Left out"), "{}", fitted(85));
+    assert!(fitted(84).ends_with("Left out to fit: nodes.\n"));
+    let end = "1.08× [0.973, 1.20]\n  sequence-parallel: true\nLeft out to fit: nodes; memory.\n";
+    assert!(fitted(60).ends_with(end), "{}", fitted(60));
 }

@@ -2,13 +2,14 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use dmlbench_reports::printable;
 use itertools::chain;
 
 use super::Allocation;
 use super::options::Directive;
 use crate::output;
+use crate::shell::quote;
 use crate::suite::{Expansion, Suite};
 
 /// A job's script.
@@ -27,17 +28,6 @@ pub(crate) struct Scripts {
     /// For a site that refuses the small `collect`: the same with all that `measure` asks for.
     pub(super) large_collect: Script,
     pub(crate) cost: String,
-}
-
-fn quote(word: &str) -> Result<String> {
-    let quoted =
-        shlex::try_quote(word).with_context(|| format!("cannot quote `{}`", printable(word)));
-    Ok(quoted?.into_owned())
-}
-
-fn quote_path(path: &Path) -> Result<String> {
-    let text = path.to_str();
-    quote(text.with_context(|| format!("the path {} is not UTF-8", path.display()))?)
 }
 
 impl Scripts {
@@ -60,7 +50,7 @@ impl Scripts {
             "Slurm cannot write logs beside {}: the path has a backslash",
             whole.display()
         );
-        let (program, out) = (quote_path(&std::env::current_exe()?)?, quote_path(out)?);
+        let (program, out) = (quote(std::env::current_exe()?)?, quote(out)?);
         let timeout = humantime::format_duration(suite.settings.timeout()).to_string();
         let mut command = format!("{program} resume {out} --timeout {}", quote(&timeout)?);
         if crate::campaign::has_commands(expansion) {
@@ -152,7 +142,7 @@ impl Script {
         for module in &slurm.modules {
             lines.push(format!("module load {}", quote(module)?));
         }
-        lines.push(format!("cd {}", quote_path(&std::env::current_dir()?)?));
+        lines.push(format!("cd {}", quote(std::env::current_dir()?)?));
         lines.extend(slurm.setup.iter().cloned());
         lines.push(command.to_owned());
         Ok(Self {

@@ -1,5 +1,7 @@
 //! How commands end: the answer, the file, and a next command that works when pasted.
 
+use dmlbench_reports::{Overwrite, Summary};
+
 use crate::sandbox::{Ran, Sandbox};
 
 const SIMULATED: &str = "dmlbench collective --transport simulated --link 1Gbit,50us --ranks 8 \
@@ -11,7 +13,7 @@ echo "took 1.$((count % 2 * 5))""#;
 
 /// Pastes the last line of some output into a shell.
 #[track_caller]
-fn paste(sandbox: &Sandbox, output: &str) -> Ran {
+pub(crate) fn paste(sandbox: &Sandbox, output: &str) -> Ran {
     let (before, line) = output.trim_end().rsplit_once('\n').unwrap();
     assert!(
         before.ends_with(':') && before.contains("Next, "),
@@ -85,6 +87,75 @@ fn where_more_launches_would_decide_the_next_command_runs_them() {
 
     paste(&sandbox, &second).ok();
     assert!(sandbox.results("time-2.h5").launches.len() >= 10);
+}
+
+/// Runs one simulated case, and returns its time, which is the same in every launch.
+fn steady(sandbox: &Sandbox, launches: usize, file: &str) -> f64 {
+    let case = "collective --transport simulated --link 1Gbit --algo ring --bytes 1M";
+    sandbox
+        .run(&format!(
+            "dmlbench {case} --launches {launches} --out {file}"
+        ))
+        .ok();
+    let summary = Summary::of(&sandbox.results(file));
+    let time = summary.rows().find(|row| row.metric == "time");
+    time.unwrap().estimate.value
+}
+
+/// As `steady`, with three launches that noise has spread by 10%.
+fn noisy(sandbox: &Sandbox, file: &str) -> f64 {
+    let time = steady(sandbox, 3, file);
+    let mut results = sandbox.results(file);
+    for (launch, factor) in results.launches.iter_mut().zip([0.9, 1.0, 1.1]) {
+        let metrics = launch.records[0].metrics.iter_mut();
+        let samples = metrics
+            .filter(|one| one.name == "time")
+            .flat_map(|one| &mut one.samples);
+        samples.flatten().for_each(|sample| *sample *= factor);
+    }
+    results.write(sandbox.path(file), Overwrite::Yes).unwrap();
+    time
+}
+
+#[test]
+fn an_undecided_comparison_reruns_the_new_side_if_the_base_has_launches_enough() {
+    let sandbox = Sandbox::new();
+    noisy(&sandbox, "new.h5");
+    steady(&sandbox, 3, "short.h5");
+    steady(&sandbox, 30, "base.h5");
+    let compare = |base| {
+        let line = format!("dmlbench compare {base} new.h5 --threshold 12%");
+        sandbox.run(&line).fails(3, "").stdout
+    };
+    let text = compare("short.h5");
+    assert_says(&text, &["launches of each side", "report short.h5 new.h5"]);
+    let text = compare("base.h5");
+    assert_says(
+        &text,
+        &[
+            "rerun new.h5 --launches ",
+            "compare base.h5 new-2.h5 --threshold",
+        ],
+    );
+    assert_says(
+        &paste(&sandbox, &text).ok(),
+        &["Results are in base.h5 and new-2.h5."],
+    );
+    assert!(sandbox.results("new-2.h5").launches.len() > 3);
+}
+
+#[test]
+fn an_undecided_check_reruns_the_file_and_holds_the_new_one_against_the_same_terms() {
+    let sandbox = Sandbox::new();
+    let limit = 1.1 * noisy(&sandbox, "r.h5");
+    let line = format!("dmlbench check r.h5 --require 'time <= {limit}s'");
+    let text = sandbox.run(&line).fails(3, "").stdout;
+    assert_says(
+        &text,
+        &["rerun r.h5 --launches ", "check r-2.h5 --require 'time <= "],
+    );
+    assert_says(&paste(&sandbox, &text).ok(), &["report r-2.h5 --require"]);
+    assert!(sandbox.results("r-2.h5").launches.len() > 3);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use crate::closing::paste;
 use crate::planning::assert_simulated_as_predicted;
 use crate::sandbox::Sandbox;
 
@@ -32,20 +33,24 @@ fn it_ends_with_its_answer_and_fits_a_hundred_columns() {
     let rates = "1Mbit,10Mbit,100Mbit,1Gbit,10Gbit,100Gbit,400Gbit";
     let line = format!("{MAP} --nodes 2,4 --straggler 1 --bandwidth {rates}");
     let text = sandbox.run_narrow(&line).ok();
+    let (tables, _) = text.split_once("\nOf 14").unwrap();
     assert!(
-        text.lines().all(|line| line.chars().count() <= 100),
+        tables.lines().all(|line| line.chars().count() <= 100),
         "{text}"
     );
+    let plan = "plan --model mlp:64-256-256-256-10 --cluster c.toml --nodes 4 --link 400Gbit --batch 128\n";
+    assert!(text.ends_with(plan), "{text}");
+    paste(&sandbox, &text).ok();
     let text = text.replace('\n', " ");
     for part in [
         "Of 14 simulated points",
         "tie H=Hove",
         "×*",
+        "The map is in map.svg.",
         "Left out on 2 nodes: Hove has no layout",
     ] {
         assert!(text.contains(part), "{text} lacks {part}");
     }
-    assert!(text.ends_with("The map is in map.svg. "), "{text}");
     let svg = std::fs::read_to_string(sandbox.path("map.svg")).unwrap();
     assert!(svg.contains("Simulated: mlp") && svg.contains("H=Hove"));
     sandbox
@@ -81,6 +86,19 @@ fn every_price_is_the_simulators_own_for_the_same_flags() {
         held.contains("at 4 of 4 points") && held.contains("runs are simulated"),
         "{held}"
     );
+}
+
+#[test]
+fn with_a_suite_the_next_command_holds_the_map_against_its_runs() {
+    let line = format!("{MAP} --nodes 2 --bandwidth 1Gbit --straggler 1 --tie=0.1 --suite s.toml");
+    let text = sandbox().run(&line).ok();
+    for part in [
+        "The suite is in s.toml.",
+        " run s.toml --out s.h5 && ",
+        " map '--tie=0.1' --measured s.h5\n",
+    ] {
+        assert!(text.contains(part), "{text}");
+    }
 }
 
 #[test]

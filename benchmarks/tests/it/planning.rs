@@ -2,6 +2,7 @@
 
 use dmlbench_reports::{Evidence, Summary};
 
+use crate::closing::paste;
 use crate::sandbox::Sandbox;
 
 const CLUSTER: &str = "[node]\nranks = 2\n[compute]\nflops = \"10 GFLOP/s\"\n\
@@ -76,14 +77,22 @@ fn a_plans_suite_measures_its_options_beside_their_predictions() {
     sandbox.write("c.toml", CLUSTER);
     let plan = "dmlbench plan --model mlp:64-256-256-10 --batch 32 --cluster c.toml --nodes 2";
     let ranking = sandbox.run(&format!("{plan} --link 1Mbit")).ok();
-    let answer = ranking.lines().last().unwrap();
-    assert!(
-        answer.starts_with("Use ") && answer.contains("One node is best"),
-        "{ranking}"
-    );
-    sandbox
+    for part in [
+        "\nUse ",
+        "One node is best",
+        "Nothing was saved. Next, to run the best:",
+    ] {
+        assert!(ranking.contains(part), "{ranking}");
+    }
+    paste(&sandbox, &format!("{} --dry-run", ranking.trim_end())).ok();
+    let ranking = sandbox
         .run(&format!("{plan} --suite s.toml --measure 3"))
         .ok();
+    assert!(ranking.contains("The suite is in s.toml."), "{ranking}");
+    paste(&sandbox, &format!("{} --dry-run", ranking.trim_end())).ok();
+    sandbox
+        .run(&format!("{plan} --suite c.toml --force"))
+        .fails(2, "--cluster");
     sandbox
         .run(&format!("{plan} --suite s.toml"))
         .fails(2, "s.toml exists");
@@ -122,9 +131,13 @@ pub(crate) fn assert_simulated_as_predicted(
 #[test]
 fn calibration_finds_an_emulated_link() {
     let sandbox = Sandbox::new();
-    sandbox
-        .run("dmlbench calibrate --transport threads --link 2Gbit --launches 1 --to c.toml")
-        .ok();
+    let line = "dmlbench calibrate --transport threads --link 2Gbit --launches 1 --quiet";
+    let text = sandbox.run(&format!("{line} --to c.toml")).ok();
+    assert!(
+        text.starts_with("A rank computes") && text.contains("The cluster is in c.toml."),
+        "{text}"
+    );
+    assert!(paste(&sandbox, &text).ok().contains("\nUse "));
     let ring = "dmlbench collective allreduce --algo ring --bytes 100M --transport simulated";
     sandbox
         .run(&format!("{ring} --cluster c.toml --launches 1 --out r.h5"))

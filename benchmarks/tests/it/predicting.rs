@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use dmlbench_reports::{Evidence, Overwrite, Summary};
 
+use crate::closing::paste;
 use crate::sandbox::Sandbox;
 
 const HEADER: &str = "layers,hidden,heads,kv_heads,ffn,gated,vocab,tied,seq,global_batch,\
@@ -115,8 +116,10 @@ fn a_fit_follows_the_measurements_and_a_prediction_ignores_them() {
     assert_eq!(predicted(&sandbox, "runs.csv", "predicted_step_s"), preset);
     let report = sandbox.run_narrow("dmlbench predict runs.csv").ok();
     assert!(report.contains("the median error is 20.0%"), "{report}");
-    let answer = report.lines().last().unwrap();
-    assert!(answer.starts_with("3 of 4 runs would fit") && answer.ends_with("off by 20.0%."));
+    let answer = report
+        .lines()
+        .find(|line| line.starts_with("3 of 4 runs would fit"));
+    assert!(answer.unwrap().ends_with("off by 20.0%."), "{report}");
     assert!(
         report
             .lines()
@@ -124,10 +127,14 @@ fn a_fit_follows_the_measurements_and_a_prediction_ignores_them() {
             .all(|line| line.chars().count() <= 100)
     );
 
-    sandbox
-        .run("dmlbench calibrate --from runs.csv --to c.toml")
-        .ok();
-    let fitted = predicted(&sandbox, "plain.csv --cluster c.toml", "predicted_step_s");
+    let fit = paste(&sandbox, &report).ok();
+    assert!(fit.starts_with("Fitted to 4 steps"), "{fit}");
+    assert!(paste(&sandbox, &fit).ok().contains("\nUse tp "));
+    let fitted = predicted(
+        &sandbox,
+        "plain.csv --cluster cluster.toml",
+        "predicted_step_s",
+    );
     for (fitted, preset) in fitted.iter().zip(&preset) {
         assert!(
             (fitted / preset / 1.25 - 1.0).abs() < 0.04,
@@ -148,8 +155,8 @@ fn a_fit_follows_the_measurements_and_a_prediction_ignores_them() {
         .run("dmlbench calibrate --from runs.csv --ranks 2")
         .fails(2, "--ranks has no effect");
     sandbox
-        .run("dmlbench calibrate --from runs.csv --to c.toml")
-        .fails(2, "c.toml exists");
+        .run("dmlbench calibrate --from runs.csv --to cluster.toml")
+        .fails(2, "cluster.toml exists");
 }
 
 #[test]
@@ -169,7 +176,10 @@ fn a_fit_finds_where_a_trainer_cuts_its_pipelines() {
             .zip(times)
             .map(|(run, time)| format!("{run},{time}"));
         sandbox.write("runs.csv", table(",step_s", timed));
-        let fitted = sandbox.run("dmlbench calibrate --from runs.csv").ok();
+        let ran = sandbox.run("dmlbench calibrate --from runs.csv");
+        assert!(ran.stderr.ends_with(" --to cluster.toml\n"), "{ran:?}");
+        let fitted = ran.ok();
+        assert!(!fitted.contains("Next, "), "{fitted}");
         assert!(fitted.contains(constant), "{fitted}");
     }
 }
@@ -263,12 +273,12 @@ fn a_plan_explains_itself_and_its_suite_is_one_that_the_engine_takes() {
     }
     assert!(
         text.lines()
-            .take(12)
+            .take_while(|line| !line.is_empty())
             .all(|line| line.chars().count() <= 100),
         "{text}"
     );
     assert!(
-        text.lines().last().unwrap().starts_with("Use tp "),
+        text.contains("\nUse tp ") && text.ends_with(" run s.toml --out s.h5\n"),
         "{text}"
     );
     let suite = std::fs::read_to_string(sandbox.path("s.toml")).unwrap();
@@ -346,7 +356,7 @@ fn a_fault_in_a_presets_file_is_named_with_its_line() {
     }
     sandbox
         .run("dmlbench plan --model gpt2")
-        .fails(2, "dmlbench plan --model gpt2 --nodes 1 --cluster h100");
+        .fails(2, "dmlbench plan --model gpt2 --cluster h100");
     sandbox
         .run(&format!("{plan} my-h100"))
         .fails(2, "there is no cluster file my-h100");

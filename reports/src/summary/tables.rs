@@ -47,6 +47,10 @@ impl Summary {
 
 /// Names a baseline by the values in which it differs from the case, such as `mpi` or `ranks=1`.
 pub(crate) fn baseline_name(kind: ContrastKind, case: &Case, baseline: &Case) -> String {
+    name_of(differences(kind, case, baseline))
+}
+
+fn differences(kind: ContrastKind, case: &Case, baseline: &Case) -> Vec<String> {
     let differing = baseline
         .iter()
         .filter(|(key, value)| case.get(key) != Some(value))
@@ -54,20 +58,41 @@ pub(crate) fn baseline_name(kind: ContrastKind, case: &Case, baseline: &Case) ->
     let (replaced, added): (Vec<_>, Vec<_>) =
         differing.partition(|(key, _)| case.get(key).is_some());
     let named = if replaced.is_empty() { added } else { replaced };
-    let mut parts = named.into_iter().map(|(key, value)| match value {
+    let parts = named.into_iter().map(|(key, value)| match value {
         Value::Text(_) => show_value(key, value),
         _ => format!("{}={}", printable(key), show_value(key, value)),
     });
-    Some(parts.join(", "))
+    parts.collect()
+}
+
+fn name_of(differences: impl IntoIterator<Item = String>) -> String {
+    Some(differences.into_iter().unique().join(", "))
         .filter(|name| !name.is_empty())
         .unwrap_or_else(|| "default".to_owned())
 }
 
-fn column(row: &Row) -> Column {
-    let against = row.baseline.as_ref();
-    let against =
-        against.map(|(kind, baseline)| (*kind, baseline_name(*kind, &row.case, baseline)));
-    (row.metric.clone(), against)
+/// A name for each baseline that all its cases share, so that it gets one column.
+type Names<'a> = HashMap<&'a Case, String>;
+
+fn baselines(outcome: &Outcome, asked: ContrastKind) -> impl Iterator<Item = &Case> {
+    let against = outcome.rows.iter().filter_map(|row| row.baseline.as_ref());
+    against
+        .filter_map(move |(kind, baseline)| (*kind == asked).then_some(baseline))
+        .unique()
+}
+
+fn shared_names<'a>(outcomes: &[&'a Outcome], kind: ContrastKind) -> Names<'a> {
+    let mut parts = HashMap::<&Case, Vec<String>>::new();
+    for outcome in outcomes {
+        for baseline in baselines(outcome, kind) {
+            let own = differences(kind, &outcome.case, baseline);
+            parts.entry(baseline).or_default().extend(own);
+        }
+    }
+    let named = parts.into_iter();
+    named
+        .map(|(baseline, parts)| (baseline, name_of(parts)))
+        .collect()
 }
 
 fn title((metric, against): &Column) -> String {
@@ -111,9 +136,10 @@ fn cell(row: &Row) -> String {
 
 fn table(outcomes: &[&Outcome], kind: ContrastKind) -> Table {
     let keys = Keys::of(outcomes.iter().map(|outcome| &outcome.case));
+    let names = shared_names(outcomes, kind);
     let lines: Vec<Line<'_>> = outcomes
         .iter()
-        .flat_map(|outcome| lines(outcome, kind))
+        .flat_map(|outcome| lines(outcome, kind, &names))
         .collect();
     let mut columns: IndexSet<&Column> =
         lines.iter().flat_map(|line| line.figures.keys()).collect();
@@ -150,7 +176,18 @@ struct Line<'a> {
     figures: IndexMap<Column, &'a Row>,
 }
 
-fn lines(outcome: &Outcome, asked: ContrastKind) -> Vec<Line<'_>> {
+fn lines<'a>(outcome: &'a Outcome, asked: ContrastKind, names: &Names<'_>) -> Vec<Line<'a>> {
+    // Two baselines of one case must not share a column.
+    let are_apart = baselines(outcome, asked)
+        .map(|baseline| &names[baseline])
+        .all_unique();
+    let column = |row: &Row| {
+        let against = row.baseline.as_ref().map(|(_, baseline)| match are_apart {
+            true => (asked, names[baseline].clone()),
+            false => (asked, baseline_name(asked, &row.case, baseline)),
+        });
+        (row.metric.clone(), against)
+    };
     let kinds = outcome.kinds();
     let line = |only: Option<Evidence>| Line {
         outcome,

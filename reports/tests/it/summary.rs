@@ -244,3 +244,13 @@ fn a_rank_or_a_host_that_is_always_late_is_named() {
         ""
     );
 }
+
+#[test]
+fn one_baseline_gets_one_column() {
+    let (mpi, ring, segmented) = (case("mpi"), case("ring"), case("mpi").with("segment", 64));
+    let records = [&mpi, &segmented, &ring].map(|case| timed(case, 1.0));
+    let results = against(run("a", [records.to_vec()]), &segmented, &mpi);
+    let table = &Summary::of(&against(results, &ring, &mpi)).tables()[0];
+    let titles = table.header.iter().filter(|title| title.contains("over"));
+    assert_eq!(Vec::from_iter(titles), ["speedup over mpi"]);
+}

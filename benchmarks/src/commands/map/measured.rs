@@ -1,13 +1,15 @@
 //! A map against real runs: the suite that makes them, and how far they are from it.
 
+use std::path::Path;
+
 use anyhow::{Result, ensure};
-use dmlbench_reports::{Case, Outcome, Results, Row, Summary, names, units};
+use dmlbench_reports::{Case, Decision, Outcome, Results, Row, Statement, Summary, names, units};
 use dmlbench_strategies::simulation::CONTENDERS;
 use indexmap::IndexMap;
 use itertools::Itertools;
 
 use super::point::{Map, NAMES, Standing, times};
-use super::text::filled;
+use crate::closing::{Closing, Next, results_in};
 use crate::commands::plan::choice;
 use crate::commands::predict::errors;
 use crate::exit::Exit;
@@ -66,7 +68,7 @@ fn place(outcome: &Outcome) -> Option<([String; 3], usize, Pair<'_>)> {
     ))
 }
 
-pub(super) fn compare(results: &Results, tie: f64) -> Result<Exit> {
+pub(super) fn compare(results: &Results, file: &Path, tie: f64) -> Result<Exit> {
     let (summary, mut points) = (
         Summary::of(results),
         IndexMap::<_, [Option<Pair<'_>>; 4]>::new(),
@@ -120,13 +122,23 @@ pub(super) fn compare(results: &Results, tie: f64) -> Result<Exit> {
         let spread = errors::spread(own.map(|pair| pair.error()).collect(), "case");
         lines.extend(spread.map(|spread| format!("{kind}: {spread}.")));
     }
-    lines.push(format!(
+    let headline = format!(
         "The map had the fastest run as its winner, or in its tie, at {agreeing} of {}, and its \
          pick took at most {} the fastest's time.",
         units::count(points.len(), "point"),
         times(worst_pick)
-    ));
-    let (exit, text) = (results::conclude(&summary), filled(&lines.join("\n")));
-    output::print(format_args!("{}\n{text}\n", output::table(&header, &rows)))?;
-    Ok(exit)
+    );
+    let decision = if agreeing == points.len() {
+        Decision::Pass
+    } else {
+        Decision::Fail
+    };
+    let closing = Closing {
+        statements: vec![Statement::new(decision, headline).with(lines)],
+        place: results_in(&[file]),
+        next: Next::report(&[file]),
+    };
+    output::print(output::table(&header, &rows) + "\n")?;
+    let exit = results::conclude(&summary);
+    closing.print().map(|()| exit)
 }

@@ -11,11 +11,14 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use dmlbench_collectives::Link;
+use dmlbench_reports::plot::render;
+use dmlbench_reports::{Decision, Statement};
 use itertools::Itertools;
 
-use self::point::Map;
+use self::point::{Map, Point};
 use self::pricing::Pricer;
-use super::Command;
+use super::{Command, plot};
+use crate::closing::{Closing, Line, Next, free_name, place_of};
 use crate::exit::Exit;
 use crate::suite::{Files, NamedFile, Share};
 use crate::{Harness, output, quantity, results};
@@ -122,7 +125,7 @@ impl Command for MapArguments {
 
     fn run(self, harness: &Harness) -> Result<Exit> {
         if let Some(path) = &self.measured {
-            return measured::compare(&results::open(path)?, self.tie.0)
+            return measured::compare(&results::open(path)?, path, self.tie.0)
                 .with_context(|| path.display().to_string());
         }
         self.check_outputs()?;
@@ -144,35 +147,70 @@ impl Command for MapArguments {
             nodes,
             tie: self.tie.0,
         };
-        picture::write(&map, &self.out, self.force)?;
-        let mut ending = format!(
-            "{} The map is in {}.",
-            text::answer(&map),
-            self.out.display()
-        );
+        // A file may have appeared while the points were priced.
+        self.check_outputs()?;
+        plot::save(&picture::figure(&map).svg(), &self.out)?;
+        let mut closing = Closing {
+            statements: vec![Statement::new(Decision::Pass, text::answer(&map))],
+            place: place_of("map", &self.out),
+            next: plan_at_largest(&map, pricer.own_rate()),
+        };
         if let Some(path) = &self.suite {
             results::save_text(&measured::suite(&map), path, self.force)?;
-            let path = shlex::try_quote(&path.to_string_lossy())?.into_owned();
-            output::note(format_args!(
-                "To hold it against real runs:\n  dmlbench run {path} --out map.h5\n  \
-                 dmlbench map --measured map.h5\n"
-            ));
+            closing.place += &format!(" {}", place_of("suite", path));
+            let out = free_name(path);
+            let run = Line::new("run").files([path]).set("--out", &out);
+            let hold = Line::typed().only(&["--tie"]).set("--measured", out);
+            closing.next = Next::new("to hold the map against real runs", run).then(hold);
         }
-        ending = text::filled(&ending);
         match self.format {
-            Format::Table => output::print(format_args!("{}\n{ending}\n", text::tables(&map)))?,
+            Format::Table => {
+                output::print(text::tables(&map) + "\n")?;
+                closing.print()?;
+            }
             Format::Csv => {
                 output::print(text::csv(&map)?)?;
-                output::note(ending);
+                closing.note();
             }
         }
         Ok(Exit::Success)
     }
 }
 
+/// The plan for the most even nodes on which anything runs, with the cluster's own network if the
+/// map has it, or else with the fastest.
+fn plan_at_largest(map: &Map, own_rate: Option<f64>) -> Next {
+    let merit = |point: &&Point| {
+        let can_run = point.entries.iter().any(Result::is_ok);
+        (can_run, point.nodes, Some(point.link.bandwidth) == own_rate)
+    };
+    let (_, even) = map.panels().next().expect("no axis is empty");
+    let point = even.iter().max_by_key(merit).expect("no axis is empty");
+    let shared = [
+        "--model",
+        "--cluster",
+        "--ranks-per-node",
+        "--gpus-per-node",
+    ];
+    let line = Line::typed().only(&shared).for_command("plan");
+    let mut line = line
+        .set("--nodes", point.nodes.to_string())
+        .set("--link", point.link.to_string());
+    let priced = point.entries.iter().flatten().next();
+    for key in ["batch", "sequence", "precision"] {
+        if let Some(value) = priced.and_then(|priced| priced.keys.get(key)) {
+            line = line.set(&format!("--{key}"), value.to_string());
+        }
+    }
+    Next::new(
+        format!("to rank the layouts on {} nodes", point.nodes),
+        line,
+    )
+}
+
 impl MapArguments {
     fn check_outputs(&self) -> Result<()> {
-        picture::check(&self.out)?;
+        render::Format::of(&self.out)?;
         let outputs = [("--out", Some(&self.out)), ("--suite", self.suite.as_ref())];
         let outputs = outputs
             .into_iter()

@@ -1,29 +1,14 @@
 //! A map as a picture.
 
-use std::path::Path;
-
-use anyhow::Result;
-use dmlbench_reports::plot::render;
 use dmlbench_reports::{Mark, Tile, TileMap};
 use dmlbench_strategies::simulation::Absence;
 
 use super::point::{Map, NAMES, Point};
-use crate::results;
 
 /// A winner by this factor has the deepest colour.
 const CRUSHING: f64 = 4.0;
 
-/// Refuses a name that [`write`] cannot honour.
-pub(super) fn check(path: &Path) -> Result<()> {
-    Ok(render::Format::of(path).map(drop)?)
-}
-
-pub(super) fn write(map: &Map, path: &Path, force: bool) -> Result<()> {
-    results::check_free(path, force)?;
-    crate::commands::plot::save(&figure(map).svg(), path)
-}
-
-fn figure(map: &Map) -> TileMap {
+pub(super) fn figure(map: &Map) -> TileMap {
     let gigabits = |rate: &f64| ((rate * 8e-9) as f32).to_string();
     let panel = |(title, points): (String, &[Point])| {
         let rows = points.chunks(map.rates.len()).rev();

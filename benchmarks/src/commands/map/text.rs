@@ -1,25 +1,19 @@
 //! A map as tables, as CSV, and in a sentence.
 
 use anyhow::Result;
-use dmlbench_reports::{Case, inert, units};
+use dmlbench_reports::units;
 use dmlbench_strategies::simulation::{Absence, CONTENDERS};
 use itertools::{Itertools, chain, iproduct};
 
 use super::point::{Map, NAMES, Point, rate, times};
-use crate::commands::plan::choice;
+use crate::closing::Line;
 use crate::output;
 
-const WIDTH: usize = 100;
-/// So many of the longest cells fit that.
+/// So many of the longest cells fit a hundred columns.
 const RATES_IN_A_TABLE: usize = 5;
 
 pub(super) fn filled(text: &str) -> String {
-    let options = textwrap::Options::new(WIDTH).break_words(false);
-    let options = options.word_separator(textwrap::WordSeparator::AsciiSpace);
-    textwrap::fill(
-        text,
-        options.word_splitter(textwrap::WordSplitter::NoHyphenation),
-    )
+    output::wrap(text, output::width(), "", "")
 }
 
 pub(super) fn tables(map: &Map) -> String {
@@ -134,10 +128,7 @@ pub(super) fn csv(map: &Map) -> Result<String> {
             Ok(_) => "loses".to_owned(),
         };
         let priced = entry.ok();
-        let flags = priced.map(|priced| choice::flags(&priced.keys, &Case::new()));
-        let command = flags
-            .transpose()?
-            .map(|flags| inert(&format!("dmlbench train {flags}")));
+        let command = priced.map(|priced| Line::new("train").keys(&priced.keys).portable());
         let cells = [
             Some(point.nodes.to_string()),
             Some(number(point.link.bandwidth * 8e-9)),
@@ -149,7 +140,7 @@ pub(super) fn csv(map: &Map) -> Result<String> {
             point.one_node.map(number),
             Some("simulated".to_owned()),
             priced.map(|priced| priced.in_full.to_string()),
-            command,
+            command.transpose()?,
         ];
         writer.write_record(cells.map(Option::unwrap_or_default))?;
     }

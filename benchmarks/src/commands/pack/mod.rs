@@ -88,10 +88,10 @@ impl Command for Pack {
         let stage = tempfile::tempdir().context("cannot make a temporary folder")?;
         let stage = stage.path();
         results.write(stage.join(RESULTS), Overwrite::No)?;
-        put(stage, "redraw.sh", &texts::redraw(&figures))?;
+        put(stage, "redraw.sh", &texts::redraw(&figures)?)?;
         if let Some(experiment) = &experiment {
             put(stage, SUITE, &experiment.suite)?;
-            put(stage, "run.sh", &texts::run(experiment))?;
+            put(stage, "run.sh", &texts::run(experiment)?)?;
         }
         redraw(stage)?;
         let methods = fs::read_to_string(stage.join(FIGURES).join(texts::METHODS))?;

@@ -1,12 +1,11 @@
 //! The two scripts and the README of an artifact.
 
-use std::path::Path;
-
+use anyhow::Result;
 use dmlbench_reports::{Table, printable};
-use itertools::Itertools;
 
 use super::inputs::Experiment;
 use super::{FIGURES, Figure, INPUTS, RESULTS, SUITE};
+use crate::shell;
 
 pub(super) const METHODS: &str = "methods.txt";
 const AGAIN: &str = "rerun.h5";
@@ -21,23 +20,12 @@ case $dmlbench in /*) ;; *) dmlbench=$PWD/$dmlbench ;; esac
 here=$(cd "$(dirname "$0")" && pwd)
 "#;
 
-/// One word of a shell's command.
-fn quoted(word: &str) -> String {
-    // No argument and no path can hold a NUL, which is all that cannot be quoted.
-    shlex::try_quote(word).unwrap_or_default().into_owned()
-}
-
-fn quoted_path(path: &Path) -> String {
-    quoted(&path.to_string_lossy())
-}
-
-pub(super) fn redraw(figures: &[Figure]) -> String {
-    let plots = figures.iter().map(|Figure(words)| {
-        let flags = words.iter().map(|word| quoted(word)).join(" ");
-        format!("\"$dmlbench\" plot \"$results\" {flags}\n")
-    });
-    let plots: String = plots.collect();
-    format!(
+pub(super) fn redraw(figures: &[Figure]) -> Result<String> {
+    let mut plots = String::new();
+    for Figure(words) in figures {
+        plots += &format!("\"$dmlbench\" plot \"$results\" {}\n", shell::join(words)?);
+    }
+    Ok(format!(
         r#"#!/bin/sh
 # Usage: redraw.sh [RESULTS.h5 [FOLDER]]
 # Writes the figures, tables and report: of the packed results into {FIGURES}/, and of any other
@@ -63,16 +51,15 @@ cd "$(dirname "$results")"
 "$dmlbench" report --out "$page" -- "$(basename "$results")"
 echo "The figures are in $folder"
 "#
-    )
+    ))
 }
 
-pub(super) fn run(experiment: &Experiment) -> String {
-    let folder = quoted_path(&experiment.folder);
-    let folders = experiment.output_folders.iter();
-    let folders = folders.map(|folder| quoted_path(folder)).join(" ");
+pub(super) fn run(experiment: &Experiment) -> Result<String> {
+    let folder = shell::quote(&experiment.folder)?;
+    let folders = shell::join(&experiment.output_folders)?;
     let absent = experiment.inputs.iter().filter(|one| one.absence.is_some());
-    let needs = absent.map(|input| format!("need {}\n", quoted_path(&input.place)));
-    let needs = match needs.collect::<String>() {
+    let needs = absent.map(|input| Ok(format!("need {}\n", shell::quote(&input.place)?)));
+    let needs = match needs.collect::<Result<String>>()? {
         none if none.is_empty() => none,
         needs => format!(
             r#"need() {{
@@ -87,7 +74,7 @@ pub(super) fn run(experiment: &Experiment) -> String {
         true => format!("cp {SUITE} {folder}/.{SUITE}\n\"$dmlbench\" run {folder}/.{SUITE}"),
         false => format!("\"$dmlbench\" rerun {RESULTS} --folder {folder}"),
     };
-    format!(
+    Ok(format!(
         r#"#!/bin/sh
 # Usage: run.sh [FLAGS]
 # Measures everything again into {AGAIN}, and draws that. The flags go to dmlbench: --dry-run lists
@@ -98,7 +85,7 @@ mkdir -p {folders}
 case " $* " in *" --dry-run "*) exit ;; esac
 DMLBENCH=$dmlbench sh redraw.sh {AGAIN}
 "#
-    )
+    ))
 }
 
 pub(super) fn readme(name: &str, methods: &str, experiment: Option<&Experiment>) -> String {

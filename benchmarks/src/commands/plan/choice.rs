@@ -1,13 +1,12 @@
 //! One of the planner's options: as a row of its ranking, as flags, and in a suite.
 
-use anyhow::Result;
 use clap::ValueEnum;
 use dmlbench_kernels::Place;
 use dmlbench_reports::{Case, Value, units};
 use dmlbench_strategies::PerStage;
 use dmlbench_strategies::plan::Method;
 use dmlbench_strategies::simulation::{Candidate, Cluster};
-use itertools::{Itertools, chain};
+use itertools::Itertools;
 
 use crate::output;
 use crate::suite::{Experiment, Matrix, Settings, Suite};
@@ -178,16 +177,6 @@ pub(in crate::commands) fn keys(candidate: &Candidate, cluster: &Cluster) -> Cas
     keys.into_iter()
         .filter_map(|(key, value)| Some((key, value?)))
         .collect()
-}
-
-pub(in crate::commands) fn flags(job: &Case, own: &Case) -> Result<String> {
-    let words = chain(job.iter(), own.iter()).flat_map(|(key, value)| {
-        let text = (*value != Value::Bool(true)).then(|| value.to_string());
-        chain([format!("--{key}")], text)
-    });
-    Ok(shlex::try_join(
-        words.collect_vec().iter().map(String::as_str),
-    )?)
 }
 
 /// A suite that measures `chosen`, each with its prediction.

@@ -9,15 +9,17 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, ensure};
 use dmlbench_collectives::Link;
-use dmlbench_reports::{Case, units};
+use dmlbench_reports::{Case, Decision, Statement, printable, units};
 use dmlbench_strategies::Options;
 use dmlbench_strategies::simulation::gpu::PRESETS;
 use dmlbench_strategies::simulation::{self, Candidate, Cluster, Kernel, Speed};
 use itertools::Itertools;
 
-use super::{Command, columns};
+use super::Command;
+use crate::closing::{Closing, Line, NOTHING_SAVED, Next, free_name, place_of};
 use crate::cluster::ClusterFile;
 use crate::exit::Exit;
+use crate::suite::{Files, NamedFile};
 use crate::{Harness, options, output, results};
 
 #[derive(clap::Args)]
@@ -75,9 +77,13 @@ impl Command for PlanArguments {
         dmlbench plan --model mlp:784-4096-4096-10 --cluster cluster.toml --nodes 4 --suite best.toml";
 
     fn run(self, harness: &Harness) -> Result<Exit> {
-        self.suite
-            .as_deref()
-            .map_or(Ok(()), |path| results::check_free(path, self.force))?;
+        if let Some(suite) = &self.suite {
+            results::check_free(suite, self.force)?;
+            let read = self.cluster.iter().filter(|path| path.exists());
+            let read = read.map(|path| NamedFile::read("--cluster", path));
+            let written = [NamedFile::written("--suite", suite)];
+            Files::default().and(read).and(written).check(1)?;
+        }
         let per_node = self.ranks_per_node.map(|ranks| ranks as usize);
         let path = self
             .cluster
@@ -117,49 +123,52 @@ impl Command for PlanArguments {
             .map(row)
             .collect();
         output::print(format_args!(
-            "{}, simulated\n{}\nTo run the best: dmlbench train {}\n",
-            dmlbench_reports::printable(&job.to_string()),
-            columns::table(&choice::HEADER, &rows, &choice::DISPENSABLE),
-            choice::flags(&job, &choice::keys(best, &cluster))?
+            "{}, simulated\n{}\n",
+            printable(&job.to_string()),
+            output::abridged(&choice::HEADER, rows, &choice::DISPENSABLE),
         ))?;
-        let chosen = &found[..found.len().min(self.measure as usize)];
         let predicted = |one: &Candidate| (choice::keys(one, &cluster), one.seconds);
-        self.save_suite(&job, chosen.iter().map(predicted).collect())?;
-        output::print(format_args!(
-            "{} {}\n",
-            choice::answer(best),
-            against_one_node(&found, &cluster)
-        ))?;
-        Ok(Exit::Success)
+        let chosen = found.iter().take(self.measure as usize).map(predicted);
+        let answer = Statement::new(Decision::Pass, choice::answer(best));
+        let answer = answer.with([against_one_node(&found, &cluster)]);
+        self.close(answer, &job, &chosen.collect_vec())
     }
 }
 
 impl PlanArguments {
-    /// With `--suite`, writes some options' keys and their predicted seconds.
-    fn save_suite(&self, job: &Case, chosen: Vec<(Case, f64)>) -> Result<()> {
-        if let Some(path) = &self.suite {
-            results::save_text(
-                &choice::suite(("plan", "best first"), job, &chosen),
-                path,
-                self.force,
-            )?;
-            output::print(format_args!(
-                "To measure the best {}: dmlbench run {}\n",
-                chosen.len(),
-                path.display()
-            ))?;
-        }
-        Ok(())
+    /// Saves any `--suite` of the `chosen`, which are options' keys and their predicted seconds,
+    /// the best first, and prints the last lines.
+    fn close(&self, answer: Statement, job: &Case, chosen: &[(Case, f64)]) -> Result<Exit> {
+        let train = Line::new("train").keys(job).keys(&chosen[0].0);
+        let (place, next) = match &self.suite {
+            None => (
+                NOTHING_SAVED.to_owned(),
+                Next::new("to run the best", train),
+            ),
+            Some(path) => {
+                let suite = choice::suite(("plan", "best first"), job, chosen);
+                results::save_text(&suite, path, self.force)?;
+                output::print(format_args!("To run the best:\n  {train}\n\n"))?;
+                let run = Line::new("run").files([path]).set("--out", free_name(path));
+                let purpose = format!("to measure the best {}", chosen.len());
+                (place_of("suite", path), Next::new(purpose, run))
+            }
+        };
+        let closing = Closing {
+            statements: vec![answer],
+            place,
+            next,
+        };
+        closing.print().map(|()| Exit::Success)
     }
 
     fn ask_for_cluster(&self) -> String {
-        let model = dmlbench_reports::printable(&self.model);
-        let model = shlex::try_quote(&model).unwrap_or_default();
-        let plan = format!("dmlbench plan --model {model} --nodes {}", self.nodes);
+        let plan = |cluster| Line::typed().set("--cluster", cluster);
+        let (on_preset, on_file) = (plan("h100"), plan("cluster.toml"));
+        let calibrate = Line::new("calibrate").set("--to", "cluster.toml");
         format!(
-            "a plan needs a --cluster. For GPUs, name a preset ({}):\n  {plan} --cluster h100\n\
-             or measure the machine that you are on:\n  dmlbench calibrate --to cluster.toml\n  \
-             {plan} --cluster cluster.toml",
+            "a plan needs a --cluster. For GPUs, name a preset ({}):\n  {on_preset}\n\
+             or measure the machine that you are on:\n  {calibrate}\n  {on_file}",
             PRESETS.iter().map(|preset| preset.name).join(", ")
         )
     }

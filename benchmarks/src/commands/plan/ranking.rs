@@ -1,13 +1,14 @@
 //! A transformer's ranking, and what there is to say of it.
 
 use clap::ValueEnum;
-use dmlbench_reports::units;
+use dmlbench_reports::{Decision, Statement, units};
 use dmlbench_strategies::Recompute;
 use dmlbench_strategies::simulation::gpu::{GpuCluster, Job, Part, Priced, Ranking, Split};
 use itertools::Itertools;
 use strum::VariantArray;
 
-use crate::commands::columns::{self, with_interval};
+use crate::commands::predict::errors::with_interval;
+use crate::output;
 
 /// Two layouts on one cluster share most of their error, so a gap of this share of it decides.
 const DECISIVE: f64 = 0.5;
@@ -115,7 +116,7 @@ impl Report<'_> {
             .collect();
         format!(
             "{}The best of each grid, out of {}; GPU-hours for {} tokens; room for {}.\n\n{}\n{losers}",
-            columns::table(&header, &rows, &["tokens/s", "MFU"]),
+            output::abridged(&header, rows, &["tokens/s", "MFU"]),
             units::count(self.ranking.layouts, "layout"),
             counted(self.tokens),
             units::quantity(self.cluster.room(), "B"),
@@ -167,12 +168,11 @@ impl Report<'_> {
         };
         let full = percent(share(self.best()));
         Some(format!(
-            "The best fills {full} of a GPU's room; if it runs out, {other}.\n"
+            "The best fills {full} of a GPU's room; if it runs out, {other}."
         ))
     }
 
-    /// The last lines.
-    pub(super) fn answer(&self) -> String {
+    pub(super) fn answer(&self) -> Statement {
         let (best, all) = (self.best(), &self.ranking.best);
         let error = best.timing.error(self.cluster);
         let within = percent(DECISIVE * error);
@@ -185,13 +185,15 @@ impl Report<'_> {
                 "Options 1 to {close} are within {within} and too close to call: measure them."
             ),
         };
-        format!(
-            "{rivals}\n{}Use {}: {} a step and {} a GPU (simulated).\n",
-            self.tightness().unwrap_or_default(),
+        let headline = format!(
+            "Use {}: {} a step and {} a GPU (simulated).",
             describe(&best.split),
             with_interval(best.timing.seconds, error),
             units::quantity(best.bytes, "B")
-        )
+        );
+        Statement::new(Decision::Pass, headline)
+            .with([rivals])
+            .with(self.tightness())
     }
 
     fn parts(&self) -> String {

@@ -7,6 +7,7 @@ use dmlbench_strategies::{Recompute, Schedule};
 use itertools::Itertools;
 
 use super::ranking::schedule;
+use crate::shell;
 
 fn decoders(job: &Job) -> usize {
     job.options.model.depth() - 2
@@ -65,7 +66,7 @@ fn megatron(job: &Job, split: &Split) -> Result<String> {
         let layout = format!("E{}L", layers.iter().map(run).join("|"));
         flags.push(format!(
             "--pipeline-model-parallel-layout {}",
-            shlex::try_quote(&layout)?
+            shell::quote(layout)?
         ));
     } else if split.chunks > 1 {
         flags.push(format!(

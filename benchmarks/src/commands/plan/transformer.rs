@@ -10,7 +10,7 @@ use dmlbench_strategies::simulation::gpu::{
 use dmlbench_strategies::{Options, Recompute, Schedule};
 
 use super::ranking::{Report, describe};
-use super::{PlanArguments, choice, trainers};
+use super::{PlanArguments, trainers};
 use crate::exit::Exit;
 use crate::{Harness, options, output, quantity};
 
@@ -131,7 +131,7 @@ pub(super) fn plan(
     let chosen = ranking.best.iter().take(flags.measure as usize).map(ours);
     let chosen: Vec<(Case, f64)> = chosen.collect::<Result<_>>()?;
     output::print(format_args!(
-        "{} on {} × {} {} in {}, simulated\n{}\n{}dmlbench:\n  dmlbench train {}\n",
+        "{} on {} × {} {} in {}, simulated\n{}\n{}\n",
         printable(&format!(
             "model={:.200}, sequence={}, batch={}",
             job.options.model.to_string(),
@@ -144,11 +144,8 @@ pub(super) fn plan(
         job.software.arithmetic,
         report.text(flags.top as usize),
         trainers::others(&job, &ranking.best)?,
-        choice::flags(&keys, &chosen[0].0)?
     ))?;
-    flags.save_suite(&keys, chosen)?;
-    output::print(format_args!("\n{}", report.answer()))?;
-    Ok(Exit::Success)
+    flags.close(report.answer(), &keys, &chosen)
 }
 
 /// The keys of `train` that every option shares, and the job that they make.

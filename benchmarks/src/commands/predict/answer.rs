@@ -3,8 +3,8 @@
 use dmlbench_reports::units;
 use itertools::Itertools;
 
+use super::errors::with_interval;
 use super::{Judged, Prediction, errors};
-use crate::commands::columns::with_interval;
 
 /// Rows that agree in these do the same work, so one of them is the fastest.
 const WORK: [&str; 8] = [
@@ -62,7 +62,7 @@ pub(super) fn sentence(judged: &[Judged<'_>], has_runs: bool) -> String {
     };
     let errors = judged.iter().filter_map(Judged::error).collect_vec();
     match errors::quantile(&errors, 0.5) {
-        Some(median) => format!("{text}; the median prediction is off by {median:.1}%.\n"),
-        None => format!("{text} (simulated).\n"),
+        Some(median) => format!("{text}; the median prediction is off by {median:.1}%."),
+        None => format!("{text} (simulated)."),
     }
 }

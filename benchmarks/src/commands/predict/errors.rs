@@ -1,12 +1,25 @@
-//! How far a table's predictions are from its measurements.
+//! How far predictions may be from the truth, and how far they are from measurements.
 
-use dmlbench_reports::units;
+use dmlbench_reports::{Estimate, units};
 use itertools::Itertools;
 
 use super::Judged;
 
-/// A line for each kind of measurement that there is.
-pub(super) fn summary(judged: &[Judged<'_>]) -> String {
+/// Around a predicted time that is right to within the share `error`.
+pub(super) fn interval(seconds: f64, error: f64) -> (f64, f64) {
+    (seconds / (1.0 + error), seconds * (1.0 + error))
+}
+
+pub(in crate::commands) fn with_interval(seconds: f64, error: f64) -> String {
+    let Some(mut estimate) = Estimate::of(&[seconds]) else {
+        return units::quantity(seconds, "s");
+    };
+    estimate.interval = Some(interval(seconds, error));
+    units::estimate(estimate, "s")
+}
+
+/// A sentence for each kind of measurement that there is.
+pub(super) fn summary(judged: &[Judged<'_>]) -> Vec<String> {
     let (mut covered, mut memories, mut verdicts) = (vec![], vec![], vec![]);
     let times = judged.iter().filter_map(Judged::error).collect_vec();
     for Judged {
@@ -16,7 +29,7 @@ pub(super) fn summary(judged: &[Judged<'_>]) -> String {
     } in judged
     {
         let Ok(predicted) = predicted else { continue };
-        let (low, high) = predicted.interval();
+        let (low, high) = interval(predicted.seconds, predicted.error);
         covered.extend(
             measured
                 .seconds
@@ -40,11 +53,7 @@ pub(super) fn summary(judged: &[Judged<'_>]) -> String {
             format!("Whether it fits: right for {} of {rows}.", share(&verdicts))
         }),
     ];
-    lines
-        .into_iter()
-        .flatten()
-        .map(|line| line + "\n")
-        .collect()
+    lines.into_iter().flatten().collect()
 }
 
 fn share(answers: &[bool]) -> String {

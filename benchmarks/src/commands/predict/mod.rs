@@ -7,10 +7,11 @@ mod show;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use dmlbench_reports::units;
+use dmlbench_reports::{Decision, Statement, units};
 use dmlbench_strategies::simulation::gpu::{Constant, GpuCluster, Preset, Step};
 
 use super::Command;
+use crate::closing::{Closing, Line, NOTHING_SAVED, Next, free_file};
 use crate::cluster::runs::{Jobs, Measured};
 use crate::cluster::sheet::{Row, Sheet};
 use crate::cluster::{ClusterFile, calls};
@@ -53,15 +54,6 @@ struct Judged<'a> {
     measured: Measured,
 }
 
-impl Prediction {
-    fn interval(&self) -> (f64, f64) {
-        (
-            self.seconds / (1.0 + self.error),
-            self.seconds * (1.0 + self.error),
-        )
-    }
-}
-
 impl Judged<'_> {
     /// Of its time, as a share of the measured one.
     fn error(&self) -> Option<f64> {
@@ -94,18 +86,42 @@ impl Command for Predict {
         }
         let judge = |row| judge(row, jobs.as_ref(), given.as_ref());
         let judged = Vec::from_iter(sheet.rows().map(judge));
-        let closing = errors::summary(&judged) + &answer::sentence(&judged, jobs.is_some());
+        let decision = match judged.iter().all(|one| one.predicted.is_ok()) {
+            true => Decision::Pass,
+            false => Decision::Fail,
+        };
+        let answer = Statement::new(decision, answer::sentence(&judged, jobs.is_some()));
+        let closing = Closing {
+            statements: vec![answer.with(errors::summary(&judged))],
+            place: NOTHING_SAVED.to_owned(),
+            next: self.next(&judged),
+        };
         match self.format {
-            Format::Table => output::print(show::table(&judged, jobs.is_some()) + &closing)?,
+            Format::Table => {
+                output::print(show::table(&judged, jobs.is_some()))?;
+                closing.print()?;
+            }
             Format::Csv => {
                 output::print(show::csv(&sheet, &judged, jobs.is_some())?)?;
-                closing.lines().for_each(output::note);
+                closing.note();
             }
         }
-        Ok(match judged.iter().all(|one| one.predicted.is_ok()) {
-            true => Exit::Success,
-            false => Exit::Failure,
-        })
+        Ok(decision.into())
+    }
+}
+
+impl Predict {
+    fn next(&self, judged: &[Judged<'_>]) -> Next {
+        if self.cluster.is_none() && judged.iter().any(|one| one.error().is_some()) {
+            let line = Line::new("calibrate").set("--from", &self.table);
+            let line = line.set("--to", free_file("cluster", "toml"));
+            return Next::new("to fit a cluster to these measurements", line);
+        }
+        let (purpose, other) = match self.format {
+            Format::Table => ("for the predictions beside all columns", "csv"),
+            Format::Csv => ("to read them as a table", "table"),
+        };
+        Next::new(purpose, Line::typed().set("--format", other))
     }
 }
 

@@ -4,10 +4,11 @@ use anyhow::Result;
 use dmlbench_reports::{inert, units};
 use itertools::{Itertools, chain};
 
+use super::errors::{interval, with_interval};
 use super::{Judged, Prediction};
 use crate::cluster::runs::GIB;
 use crate::cluster::sheet::Sheet;
-use crate::commands::columns::{self, with_interval};
+use crate::output;
 
 const OF_RUNS: [&str; 9] = [
     "model",
@@ -63,8 +64,8 @@ pub(super) fn table(judged: &[Judged<'_>], has_runs: bool) -> String {
         .collect_vec()
     };
     let rows = judged.iter().map(row).collect_vec();
-    let table = columns::table(&header, &rows, &DISPENSABLE);
-    format!("simulated, with 90% intervals\n{table}")
+    let table = output::abridged(&header, rows, &DISPENSABLE);
+    format!("simulated, with 90% intervals\n{table}\n")
 }
 
 /// Earlier predictions in the table give way to the new ones.
@@ -96,7 +97,8 @@ pub(super) fn csv(sheet: &Sheet, judged: &[Judged<'_>], has_runs: bool) -> Resul
         let mut cells = vec![String::new(); added.len()];
         match predicted {
             Ok(predicted) => {
-                let (unit, (low, high)) = (if has_runs { 1.0 } else { 1e6 }, predicted.interval());
+                let unit = if has_runs { 1.0 } else { 1e6 };
+                let (low, high) = interval(predicted.seconds, predicted.error);
                 let memory = predicted.memory.into_iter();
                 let memory =
                     memory.flat_map(|(bytes, fits)| [number(bytes / GIB), fits.to_string()]);
