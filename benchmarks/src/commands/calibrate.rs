@@ -119,10 +119,9 @@ fn describe(file: &ClusterFile, grounds: &str) -> Statement {
     let topology = &file.cluster.topology;
     let wire = |wire: Wire, place: &str| {
         let rate = units::quantity(wire.bandwidth, "B/s");
-        format!(
-            "sends {rate} after {} {place}",
-            units::quantity(wire.latency, "s")
-        )
+        // A fit may put all of a short message's time into the overhead at its two ends.
+        let latency = units::quantity(wire.latency + 2.0 * wire.overhead, "s");
+        format!("sends {rate} {place}, with {latency} for a short message")
     };
     let flops = units::quantity(file.cluster.compute[Kernel::DenseForward].flops, "FLOP/s");
     let parts = [
