@@ -201,3 +201,13 @@ fn a_contrast_of_a_misspelt_metric_is_warned_of() {
         ["algo=ring: it has no `tiem`, but time"]
     );
 }
+
+#[test]
+fn one_baseline_gets_one_column() {
+    let (mpi, ring, segmented) = (case("mpi"), case("ring"), case("mpi").with("segment", 64));
+    let records = [&mpi, &segmented, &ring].map(|case| timed(case, 1.0));
+    let results = against(run("a", [records.to_vec()]), &segmented, &mpi);
+    let table = &Summary::of(&against(results, &ring, &mpi)).tables()[0];
+    let titles = table.header.iter().filter(|title| title.contains("over"));
+    assert_eq!(Vec::from_iter(titles), ["speedup over mpi"]);
+}
