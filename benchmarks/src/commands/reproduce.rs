@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use dmlbench_reports::{Decision, Finding, Gate, Results, Statement, Stopping, Summary};
+use dmlbench_reports::{Decision, Finding, Results, Statement, Stopping, Summary};
 
 use super::Command;
 use crate::campaign::claims::Terms;
@@ -48,7 +48,7 @@ pub(super) struct Reproduce {
     #[arg(long, value_name = "TIME", value_parser = quantity::timeout)]
     #[arg(conflicts_with_all = FIXING, help_heading = "Launches")]
     budget: Option<Duration>,
-    /// A claimed gain that is shown to be at most this counts as none [default: 5%]
+    /// A claimed gain that is shown to be at most this counts as none [default: 2.5%]
     #[arg(long, value_name = "SHARE", value_parser = quantity::share)]
     #[arg(conflicts_with_all = FIXING, help_heading = "Launches")]
     threshold: Option<f64>,
@@ -138,7 +138,7 @@ impl Reproduce {
             || self.run.fixes_launches();
         (!is_fixed).then(|| Terms {
             stopping: Stopping {
-                threshold: self.threshold.unwrap_or(Gate::default().threshold),
+                threshold: self.threshold.unwrap_or(Stopping::default().threshold),
             },
             budget: Budget {
                 time: self.budget.unwrap_or(BUDGET),

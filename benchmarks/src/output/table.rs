@@ -38,7 +38,7 @@ impl Column {
 
     /// Whether it is what the table is read for.
     fn is_verdict(&self) -> bool {
-        ["verdict", "holds", "ratio"].contains(&self.title.as_str())
+        ["verdict", "holds", "met", "ratio"].contains(&self.title.as_str())
             || self.title.contains("change")
     }
 

@@ -6,7 +6,7 @@ use super::criterion::percentage;
 use super::reading::{SEEDS_OF_EXACT, Samples};
 use super::rule::{Rule, Ruling, Stopping, Tested};
 use super::{Check, Claim, Condition, Criterion, Sweep};
-use crate::{Case, Error, Evidence, Gate, Results, Summary};
+use crate::{Case, Error, Evidence, Results, Summary};
 
 /// How a claim came out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, strum::Display)]
@@ -105,7 +105,7 @@ impl Finding {
             sweeps: sweeps.collect(),
             claim,
             trials,
-            threshold: stopping.map_or(Gate::default().threshold, |rule| rule.threshold),
+            threshold: stopping.unwrap_or_default().threshold,
         }
     }
 
@@ -114,14 +114,7 @@ impl Finding {
         let is_new = |launches: usize| launches < SEEDS_OF_EXACT;
         let sound = summary.outcomes().filter(|one| !one.status.is_failure());
         let new = sound.filter(|outcome| is_new(outcome.launches()));
-        let open = findings.iter().flat_map(|finding| {
-            let is_refuted = finding
-                .judged()
-                .any(|(_, tested)| tested.refutes_for_good());
-            let turning = finding.trials.iter().flatten();
-            let turning = turning.filter(move |tested| tested.may_turn && !is_refuted);
-            finding.unfinished(is_refuted).chain(turning)
-        });
+        let open = findings.iter().flat_map(Self::unfinished);
         open.flat_map(|tested| &tested.reading.cases)
             .chain(new.map(|outcome| &outcome.case))
             .collect()
@@ -129,11 +122,11 @@ impl Finding {
 
     /// Whether more launches could tell more.
     pub fn is_unfinished(&self) -> bool {
-        let is_refuted = self.verdict == ClaimVerdict::NotReproduced;
-        self.unfinished(is_refuted).next().is_some()
+        self.unfinished().next().is_some()
     }
 
-    fn unfinished(&self, is_refuted: bool) -> impl Iterator<Item = &Tested> {
+    fn unfinished(&self) -> impl Iterator<Item = &Tested> {
+        let is_refuted = self.verdict == ClaimVerdict::NotReproduced;
         let own = self.trials.iter().flatten().filter(move |tested| {
             let is_open = [tested.ruling, tested.size].contains(&Some(Ruling::Open));
             tested.is_short || (is_open && !is_refuted)

@@ -12,9 +12,6 @@ const DOCUMENTS: &str = "stopping/";
 /// A swept condition decides no verdict, so it is looked at only after so many launches. Each look
 /// errs to one side with a chance of 2.5%.
 const LOOKS_AT_CONDITION: [usize; 2] = [5, 15];
-/// A slight gain is both a gain and within the threshold. So that chance does not pick between
-/// the two, launches go on until the gain is shown to be under this share of the threshold.
-const SETTLED_NO_GAIN: f64 = 0.5;
 
 /// Marks a run that went on until its claims were decided. Only the sequential rule is valid for
 /// it: a test for a fixed number of launches is not.
@@ -22,6 +19,13 @@ const SETTLED_NO_GAIN: f64 = 0.5;
 pub struct Stopping {
     /// A gain that is shown to be at most this share counts as none.
     pub threshold: f64,
+}
+
+impl Default for Stopping {
+    /// A true gain under the threshold can end as a gain or as none, so that range is kept narrow.
+    fn default() -> Self {
+        Self { threshold: 0.025 }
+    }
 }
 
 impl Stopping {
@@ -66,22 +70,6 @@ pub(crate) struct Tested {
     pub(super) tally: Option<(usize, usize)>,
     /// Whether it lacks launches that any figure gets, whatever they show.
     pub(super) is_short: bool,
-    /// Whether the gain is within the threshold, while more launches could yet show that it exists.
-    pub(super) may_turn: bool,
-}
-
-impl Tested {
-    pub(super) fn refutes_for_good(&self) -> bool {
-        self.ruling > Some(Ruling::Open) && !self.may_turn
-    }
-}
-
-/// What a series of launches shows of one criterion.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Course {
-    pub(super) ruling: Ruling,
-    /// The launches after which the ruling was final, if it is.
-    pub(super) settled_after: Option<usize>,
 }
 
 /// How the checks of one claim are tested.
@@ -118,15 +106,14 @@ impl<'a> Rule<'a> {
         }
         let [criteria, sizes] = self.families;
         let main = check.criterion.map(|criterion| {
-            let gain = |share| reading.gain(criterion, share * stopping.threshold);
+            let gain = reading.gain(criterion, stopping.threshold);
             follow(&values, criterion, gain, criteria)
         });
         let size = match check.further_size() {
-            Some(size) => Some(follow(&values, size, |_| None, sizes)),
+            Some(size) => Some(follow(&values, size, None, sizes)),
             None => check.size().and(main),
         };
-        let launches = |course: Course| course.settled_after.unwrap_or(values.len());
-        let count = main.into_iter().chain(size).map(launches).max();
+        let count = main.into_iter().chain(size).map(|(_, count)| count).max();
         let values = &values[..count.unwrap_or(values.len())];
         let estimate = sequential::median(values, LEVEL).ok_or("no launch has both sides")?;
         let tally = |criterion: Criterion| {
@@ -136,12 +123,10 @@ impl<'a> Rule<'a> {
         Ok(Tested {
             reading,
             estimate,
-            ruling: main.map(|course| course.ruling),
-            size: size.map(|course| course.ruling),
+            ruling: main.map(|(ruling, _)| ruling),
+            size: size.map(|(ruling, _)| ruling),
             tally: check.criterion.map(tally),
             is_short: estimate.interval.is_none(),
-            may_turn: main
-                .is_some_and(|main| main.ruling == Ruling::NoGain && main.settled_after.is_none()),
         })
     }
 
@@ -211,18 +196,17 @@ fn by_interval(check: &Check, reading: Reading, estimate: Estimate) -> Tested {
         size: check.size().map(rule),
         tally: None,
         is_short: false,
-        may_turn: false,
     }
 }
 
-/// The ruling on the median launch. Later launches never undo a final one, so stored launches give
-/// the same. `gain` is what a gain past that share of the threshold meets, if one is claimed.
+/// The first final ruling on the median launch, and the launches that it took. Later ones never
+/// undo it, so stored launches give the same. `gain` is what a gain past the threshold meets.
 pub(super) fn follow(
     values: &[f64],
     criterion: Criterion,
-    gain: impl Fn(f64) -> Option<Criterion>,
+    gain: Option<Criterion>,
     family: usize,
-) -> Course {
+) -> (Ruling, usize) {
     let most_meet = |bound: Bound| {
         sequential::majorities(values.iter().map(|value| bound.admits(*value)), LEVEL).next()
     };
@@ -233,19 +217,17 @@ pub(super) fn follow(
         });
         counts.min()
     };
-    let no_gain = |share| most_miss(gain(share)?, FEWEST_TO_PASS);
+    // A slight gain is both a gain and within the threshold, and gets its chance first.
+    let no_gain = gain.and_then(|gain| most_miss(gain, FEWEST_TO_PASS));
     let met: Option<Vec<usize>> = criterion.bounds().into_iter().map(most_meet).collect();
     let rulings = [
         (Ruling::Holds, met.and_then(|met| met.into_iter().max())),
         (Ruling::Fails, most_miss(criterion, 0)),
-        (Ruling::NoGain, no_gain(SETTLED_NO_GAIN)),
+        (Ruling::NoGain, no_gain),
     ];
-    let reached = rulings.into_iter().filter(|(_, after)| after.is_some());
-    let so_far = no_gain(1.0).map_or(Ruling::Open, |_| Ruling::NoGain);
-    let first = reached.min_by_key(|(_, after)| *after);
-    let (ruling, settled_after) = first.unwrap_or((so_far, None));
-    Course {
-        ruling,
-        settled_after,
-    }
+    let reached = rulings
+        .into_iter()
+        .filter_map(|(ruling, at)| Some((ruling, at?)));
+    let first = reached.min_by_key(|(_, count)| *count);
+    first.unwrap_or((Ruling::Open, values.len()))
 }

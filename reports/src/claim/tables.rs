@@ -42,7 +42,7 @@ impl Finding {
             "ours",
             "criterion",
             "holds",
-            "met in",
+            "met",
             "evidence",
         ];
         Table::new(
@@ -90,7 +90,7 @@ impl Finding {
         let notes = [
             is_sequential.then_some(
                 "A figure is that of the median launch, and each end of its bracket a one-sided \
-                 95% bound. \"Met in\" counts the launches that met the criterion.",
+                 95% bound. \"Met\" counts the launches that met the criterion.",
             ),
             is_swept.then_some("In a sweep, ✗ marks what fails and ? what is unsure."),
         ];

@@ -5,7 +5,7 @@ use rand_distr::StandardNormal;
 use rand_pcg::Pcg64;
 
 use super::Criterion;
-use super::rule::{Ruling, follow};
+use super::rule::{Ruling, Stopping, follow};
 
 const LAUNCHES: usize = 500;
 const TRIALS: usize = 500;
@@ -19,8 +19,8 @@ fn simulate(truths: &[f64]) -> [f64; 2] {
         let check = |truth: &f64| {
             let launch = |_| truth * (0.1 * random.sample::<f64, _>(StandardNormal)).exp();
             let values: Vec<f64> = (0..LAUNCHES).map(launch).collect();
-            let gain = |share| criterion.gain_over(share * 0.05);
-            follow(&values, criterion, gain, truths.len()).ruling
+            let gain = criterion.gain_over(Stopping::default().threshold);
+            follow(&values, criterion, gain, truths.len()).0
         };
         truths.iter().map(check).max().unwrap()
     };
@@ -47,7 +47,7 @@ fn a_claim_with_one_false_check_is_rarely_reproduced_and_mostly_decided() {
 #[test]
 fn gains_just_past_the_threshold_are_rarely_refuted_however_many_the_checks() {
     for checks in [1, 8] {
-        let [reproduced, refuted] = simulate(&vec![1.051; checks]);
+        let [reproduced, refuted] = simulate(&vec![1.026; checks]);
         assert!(
             refuted <= 5.0 && reproduced >= 70.0,
             "{reproduced} {refuted}"

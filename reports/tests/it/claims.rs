@@ -180,19 +180,6 @@ fn the_answer_tells_size_from_direction_and_a_slight_gain_from_none() {
 }
 
 #[test]
-fn launches_go_on_while_no_gain_could_still_turn_into_a_slight_one() {
-    for (ratios, goes_on) in [([0.99, 1.04], true), ([0.99, 1.01], false)] {
-        let results = sequential(&ratios, 40);
-        let summary = Summary::of(&results);
-        let findings = [finding(results, &[Criterion::Above(1.0)])];
-        assert_eq!(findings[0].verdict, ClaimVerdict::NotReproduced);
-        assert!(!findings[0].is_unfinished());
-        let wanted = Finding::undecided(&findings, &summary);
-        assert_eq!(!wanted.is_empty(), goes_on, "{ratios:?}");
-    }
-}
-
-#[test]
 fn a_missed_target_counts_as_the_slowest_launch() {
     let mut results = sequential(&[2.0], 20);
     let records = results.launches.iter_mut().flat_map(|one| &mut one.records);
