@@ -6,9 +6,10 @@ use crate::table::{Keys, family, show_case, show_value};
 use crate::{Case, Value, names, printable};
 
 /// The keys whose values are names that explain themselves, such as `ring`.
-const NAMING_KEYS: [&str; 7] = [
+const NAMING_KEYS: [&str; 8] = [
     "algo",
     "strategy",
+    "protocol",
     "segment",
     "placement",
     "function",
@@ -26,7 +27,8 @@ fn keyed((key, value): Entry<'_>) -> String {
     format!("{}={}", printable(key), show_value(key, value))
 }
 
-fn brief(entry: Entry<'_>) -> String {
+/// A value, with its key unless it explains itself.
+pub(crate) fn brief(entry: Entry<'_>) -> String {
     match names_itself(&entry) {
         true => show_value(entry.0, entry.1),
         false => keyed(entry),

@@ -101,7 +101,13 @@ impl Survey {
         if let Format::Text = self.format {
             print_surveys(&diagnoses)?;
         }
-        let out = self.run.output.out.as_slice();
+        // A results file holds this survey already, unless another threshold has judged it.
+        let is_kept =
+            |file: &Path| results::is_results_file(file) && self.flags.given(THRESHOLD).is_none();
+        let out = match (self.run.output.out.as_slice(), &self.from[..]) {
+            ([], [file]) if is_kept(file) => &self.from[..],
+            (out, _) => out,
+        };
         let closing = Closing {
             statements: diagnoses.iter().map(Diagnosis::statement).collect(),
             place: results_in(out),

@@ -21,7 +21,7 @@ pub(super) struct Submit {
     /// The suite, or `acceptance` for the built-in one of that name
     #[arg(value_name = "SUITE.toml")]
     suite: PathBuf,
-    /// Stay until the jobs have ended, and end with the status of `dmlbench status`
+    /// Stay until the jobs have ended, show the results, and end with the status of `dmlbench status`
     #[arg(long)]
     wait: bool,
     /// Start MPI ranks with this instead of srun, plus `-n RANKS` unless it holds {ranks}
@@ -155,10 +155,9 @@ impl Command for Submit {
             return Ok(Exit::Success);
         }
         wait(&mut jobs)?;
-        if collect.is_err() {
-            collect::collect(&out, harness)?;
-        }
-        status::report(&out, harness)
+        let exit = status::report(&out, harness)?;
+        output::print("\n")?;
+        collect::collect(&out, harness).map(|_| exit)
     }
 }
 

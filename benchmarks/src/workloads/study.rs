@@ -38,7 +38,7 @@ pub struct StudyWorkload<S> {
 impl<S: Study> Default for StudyWorkload<S> {
     fn default() -> Self {
         Self {
-            name: format!("study-{}", S::NAME),
+            name: format!("{}{}", names::STUDY_PREFIX, S::NAME),
             study: PhantomData,
         }
     }

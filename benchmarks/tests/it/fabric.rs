@@ -58,6 +58,8 @@ fn a_survey_measures_every_way_and_every_node_and_names_the_slow_one() {
         suspects(sandbox.run("dmlbench fabric --from r.h5 --format json")),
         found
     );
+    let text = sandbox.run("dmlbench fabric --from r.h5").stdout;
+    assert!(text.contains("Results are in r.h5."), "{text}");
 }
 
 #[test]

@@ -8,7 +8,7 @@ use crate::history::Origin;
 use crate::plot::series::{project, stated_keys};
 use crate::plot::words::keys_in_field_terms;
 use crate::statement::listed_in_full;
-use crate::summary::{Observation, baseline_name};
+use crate::summary::{Observation, shared_names};
 use crate::table::{Keys, group_by, show_case, show_value};
 use crate::{
     Combine, ContrastKind, Error, Evidence, Metric, Outcome, Results, Row, Summary, names,
@@ -327,9 +327,8 @@ impl Experiment<'_> {
         let ratios = ratios.collect_vec();
         let kinds = group_by(ratios.clone(), |(_, (kind, _))| *kind).into_iter();
         let mut sentences = Vec::from_iter(kinds.map(|(kind, rows)| {
-            let names = rows
-                .iter()
-                .map(|(row, (_, base))| baseline_name(kind, &row.case, base));
+            let pairs = rows.iter().map(|(row, (_, base))| (&row.case, base));
+            let names = shared_names(kind, pairs).into_values();
             let names = names.unique().take(MOST_LISTED).join(" or ");
             match kind {
                 ContrastKind::Speedup => format!("Speedups are over {names}."),

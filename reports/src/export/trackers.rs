@@ -6,7 +6,7 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::to_json;
-use crate::summary::baseline_name;
+use crate::summary::lasting_baseline_name;
 use crate::table::printable;
 use crate::{Evidence, Row, names, units};
 
@@ -21,7 +21,7 @@ fn name(row: &Row) -> String {
     if let Some((kind, baseline)) = &row.baseline {
         name += &format!(
             " ({kind} over {})",
-            baseline_name(*kind, &row.case, baseline)
+            lasting_baseline_name(*kind, &row.case, baseline)
         );
     }
     if row.evidence != Evidence::Measured {

@@ -2,6 +2,9 @@
 
 /// Case key: the kind of benchmark. Each gets a table of its own.
 pub const WORKLOAD: &str = "workload";
+/// How the name of a study's workload begins.
+#[doc(hidden)]
+pub const STUDY_PREFIX: &str = "study-";
 /// Case key: the collective operation.
 pub const OPERATION: &str = "collective";
 /// Case key: the number of ranks.

@@ -40,7 +40,10 @@ fn has_even_work(case: &Case) -> bool {
         return !is_among(names::OPERATION, &UNEVEN_OPERATIONS)
             && !is_among("algo", &UNEVEN_ALGORITHMS);
     }
-    !is_among("strategy", &PIPELINES)
+    // A study's ranks may have roles, such as a master's.
+    let workload = case.get(names::WORKLOAD).map(ToString::to_string);
+    !workload.is_some_and(|name| name.starts_with(names::STUDY_PREFIX))
+        && !is_among("strategy", &PIPELINES)
         && !is_among("protocol", &UNEVEN_PROTOCOLS)
         && samples_per_replica(case)
             .is_none_or(|share| share.fract() == 0.0 || share >= LEAST_EVEN_SHARE)

@@ -13,7 +13,7 @@ use itertools::Itertools;
 pub use outcome::Outcome;
 pub use row::Row;
 pub(crate) use row::{Block, block_of};
-pub(crate) use tables::baseline_name;
+pub(crate) use tables::{baseline_name, lasting_baseline_name, shared_names};
 pub use warning::Warning;
 pub(crate) use warning::is_wide;
 

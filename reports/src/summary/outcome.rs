@@ -177,9 +177,9 @@ impl Outcome {
         .join(", ")
     }
 
-    /// What went wrong, and the reason that a launch gave.
+    /// What went wrong, and the reason that a launch gave, on one line.
     pub(crate) fn explanation(&self) -> String {
-        match self.message.as_str() {
+        match self.message.lines().map(str::trim).join(" | ").as_str() {
             "" => self.trouble(),
             message => format!("{}: {message}", self.trouble()),
         }

@@ -7,6 +7,7 @@ use itertools::Itertools;
 
 use super::warning::marks;
 use super::{Outcome, Row, Summary};
+use crate::label::brief;
 use crate::table::{Keys, family, group_by, printable, show_case, show_value};
 use crate::{Case, ContrastKind, Evidence, Table, Value, names};
 
@@ -45,54 +46,73 @@ impl Summary {
     }
 }
 
+/// How a baseline differs from a case, the most telling way first: in keys that both state, in
+/// those that it leaves at their defaults, and in those that it alone has.
+type Differences = [Vec<String>; 3];
+
 /// Names a baseline by the values in which it differs from the case, such as `mpi` or `ranks=1`.
 pub(crate) fn baseline_name(kind: ContrastKind, case: &Case, baseline: &Case) -> String {
     name_of(differences(kind, case, baseline))
 }
 
-fn differences(kind: ContrastKind, case: &Case, baseline: &Case) -> Vec<String> {
-    let differing = baseline
-        .iter()
-        .filter(|(key, value)| case.get(key) != Some(value))
-        .filter(|(key, _)| kind == ContrastKind::Speedup || *key == names::RANKS);
-    let (replaced, added): (Vec<_>, Vec<_>) =
-        differing.partition(|(key, _)| case.get(key).is_some());
-    let named = if replaced.is_empty() { added } else { replaced };
-    let parts = named.into_iter().map(|(key, value)| match value {
-        Value::Text(_) => show_value(key, value),
-        _ => format!("{}={}", printable(key), show_value(key, value)),
-    });
-    parts.collect()
+/// A baseline's name from stated keys alone, for services that know a series by its name.
+pub(crate) fn lasting_baseline_name(kind: ContrastKind, case: &Case, baseline: &Case) -> String {
+    let [replaced, _, added] = differences(kind, case, baseline);
+    name_of([replaced, Vec::new(), added])
 }
 
-fn name_of(differences: impl IntoIterator<Item = String>) -> String {
-    Some(differences.into_iter().unique().join(", "))
-        .filter(|name| !name.is_empty())
-        .unwrap_or_else(|| "default".to_owned())
+fn differences(kind: ContrastKind, case: &Case, baseline: &Case) -> Differences {
+    let differs = |(key, value): &(&str, &Value)| {
+        case.get(key) != Some(value) && (kind == ContrastKind::Speedup || *key == names::RANKS)
+    };
+    let stated = |entries: Vec<(&str, &Value)>| {
+        let parts = entries.into_iter().map(|(key, value)| match value {
+            Value::Text(_) => show_value(key, value),
+            _ => format!("{}={}", printable(key), show_value(key, value)),
+        });
+        parts.collect()
+    };
+    let differing = baseline.iter().filter(differs);
+    let (replaced, added) = differing.partition(|(key, _)| case.get(key).is_some());
+    let omitted = case.iter().filter(|(key, _)| baseline.get(key).is_none());
+    let defaults = omitted.filter_map(|(key, _)| Some((key, baseline.get_or_default(key)?)));
+    let defaults = defaults.filter(differs).map(brief).collect();
+    [stated(replaced), defaults, stated(added)]
+}
+
+fn name_of(differences: Differences) -> String {
+    match differences.iter().find(|parts| !parts.is_empty()) {
+        Some(parts) => parts.iter().unique().join(", "),
+        None => "default".to_owned(),
+    }
 }
 
 /// A name for each baseline that all its cases share, so that it gets one column.
-type Names<'a> = HashMap<&'a Case, String>;
+type Names<'a> = IndexMap<&'a Case, String>;
+
+/// Names the baselines of these pairs of a case and its baseline.
+pub(crate) fn shared_names<'a>(
+    kind: ContrastKind,
+    pairs: impl IntoIterator<Item = (&'a Case, &'a Case)>,
+) -> Names<'a> {
+    let mut all = IndexMap::<&Case, Differences>::new();
+    for (case, baseline) in pairs {
+        let shared = all.entry(baseline).or_default();
+        for (parts, own) in shared.iter_mut().zip(differences(kind, case, baseline)) {
+            parts.extend(own);
+        }
+    }
+    let named = all.into_iter();
+    named
+        .map(|(baseline, parts)| (baseline, name_of(parts)))
+        .collect()
+}
 
 fn baselines(outcome: &Outcome, asked: ContrastKind) -> impl Iterator<Item = &Case> {
     let against = outcome.rows.iter().filter_map(|row| row.baseline.as_ref());
     against
         .filter_map(move |(kind, baseline)| (*kind == asked).then_some(baseline))
         .unique()
-}
-
-fn shared_names<'a>(outcomes: &[&'a Outcome], kind: ContrastKind) -> Names<'a> {
-    let mut parts = HashMap::<&Case, Vec<String>>::new();
-    for outcome in outcomes {
-        for baseline in baselines(outcome, kind) {
-            let own = differences(kind, &outcome.case, baseline);
-            parts.entry(baseline).or_default().extend(own);
-        }
-    }
-    let named = parts.into_iter();
-    named
-        .map(|(baseline, parts)| (baseline, name_of(parts)))
-        .collect()
 }
 
 fn title((metric, against): &Column) -> String {
@@ -136,7 +156,10 @@ fn cell(row: &Row) -> String {
 
 fn table(outcomes: &[&Outcome], kind: ContrastKind) -> Table {
     let keys = Keys::of(outcomes.iter().map(|outcome| &outcome.case));
-    let names = shared_names(outcomes, kind);
+    let pairs = outcomes
+        .iter()
+        .flat_map(|outcome| baselines(outcome, kind).map(|baseline| (&outcome.case, baseline)));
+    let names = shared_names(kind, pairs);
     let lines: Vec<Line<'_>> = outcomes
         .iter()
         .flat_map(|outcome| lines(outcome, kind, &names))

@@ -1,9 +1,9 @@
 //! The formats that other tools read.
 
-use dmlbench_reports::{Error, ExportOptions, Format, Results};
+use dmlbench_reports::{Case, Error, ExportOptions, Format, Results};
 use serde_json::{Value, json};
 
-use crate::support::{AWKWARD, assert_close, case, everything, run, timed, times};
+use crate::support::{AWKWARD, against, assert_close, case, everything, run, timed, times};
 
 fn export(results: &Results, format: Format, metric: Option<&str>) -> Result<String, Error> {
     let mut options = ExportOptions::default();
@@ -103,4 +103,16 @@ fn the_trace_is_in_microseconds() {
     );
     assert_eq!((&bar["ts"], &bar["dur"]), (&json!(250e3), &json!(250e3)));
     assert!(export(&times("a", &case("ring"), &[1.0]), Format::Trace, None).is_err());
+}
+
+#[test]
+fn a_baseline_is_named_by_its_default_but_a_tracked_series_keeps_its_name() {
+    let (mut base, split) = (case("ring"), case("ring").with("tensor-parallel", 2));
+    base.set_defaults(&Case::new().with("tensor-parallel", 1));
+    let records = [&base, &split].map(|case| timed(case, 1.0));
+    let results = against(run("a", [records.to_vec()]), &split, &base);
+    let text = |format| export(&results, format, None).unwrap();
+    assert!(text(Format::Markdown).contains("speedup over tensor-parallel=1"));
+    assert!(text(Format::Methods).contains("Speedups are over tensor-parallel=1."));
+    assert!(text(Format::Bmf).contains("over default)"));
 }

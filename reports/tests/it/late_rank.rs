@@ -61,6 +61,7 @@ fn a_rank_is_held_only_against_ranks_with_the_same_work() {
         training("vertical", 4).with("protocol", "agnostic")
     ));
     assert!(!is_named(case("ring").with("collective", "broadcast")));
+    assert!(!is_named(case("ring").with("workload", "study-geo")));
 }
 
 #[test]

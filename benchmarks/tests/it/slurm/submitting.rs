@@ -103,6 +103,7 @@ fn an_squeue_that_fails_is_asked_again_and_never_taken_for_an_empty_queue() {
         .run("", &format!("{SUBMIT} --wait"))
         .fails(0, "trying again");
     assert!(ran.stdout.contains("r.h5: 1 done"), "{ran:?}");
+    assert!(ran.stdout.contains("Results are in r.h5."), "{ran:?}");
 
     let other = SUBMIT.replace("r.h5", "other.h5");
     site.run("", &other).ok();
